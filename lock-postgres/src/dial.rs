@@ -147,7 +147,7 @@ impl Dialer {
         }
         let began = AtomicBool::new(false);
         let (client, io) = driver.connect_raw(socket, Noted(self.handshake(place), &began)).await?;
-        let (wire, is_encrypted) = (Wire(Some(Box::pin(io))), began.into_inner());
+        let (wire, is_encrypted) = (Wire::new(Box::pin(io)), began.into_inner());
         let (place, clock) = (place.clone(), (0, Moment::now()));
         Ok(Link { client, wire, place, is_encrypted, version: 0, pid: 0, clock })
     }

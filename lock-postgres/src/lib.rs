@@ -22,6 +22,7 @@ mod ids;
 mod label;
 mod link;
 mod locking;
+mod relay;
 mod service;
 #[cfg(any(feature = "sqlx", feature = "tokio-postgres"))]
 mod transaction;

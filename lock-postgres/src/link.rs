@@ -6,14 +6,15 @@ use std::pin::pin;
 use std::str::FromStr;
 use std::task::Poll;
 
-use futures_util::TryStreamExt;
 use futures_util::future::BoxFuture;
+use futures_util::{FutureExt, TryStreamExt};
 use lock_core::backend::Moment;
 use lock_core::{Error, Result};
 use tokio_postgres::{Client, SimpleQueryMessage, SimpleQueryRow};
 
 use crate::dial::Place;
 use crate::failure::{self, DriverError};
+use crate::relay::Relay;
 
 pub(crate) struct Link {
     pub(crate) client: Client,
@@ -28,10 +29,19 @@ pub(crate) struct Link {
     pub(crate) clock: (u64, Moment),
 }
 
-/// The driver's end of the socket, until that closes.
-pub(crate) struct Wire(pub(crate) Option<BoxFuture<'static, Result<(), DriverError>>>);
+type Io = BoxFuture<'static, Result<(), DriverError>>;
+
+pub(crate) struct Wire {
+    /// The driver's end of the socket, until that closes.
+    io: Option<Io>,
+    relay: Relay,
+}
 
 impl Wire {
+    pub(crate) fn new(io: Io) -> Self {
+        Self { io: Some(io), relay: Relay::new() }
+    }
+
     /// Moves bytes until `work`, which uses this connection's client, is done.
     pub(crate) async fn drive<T>(
         &mut self,
@@ -40,13 +50,15 @@ impl Wire {
         let mut work = pin!(work);
         let mut ending = None;
         let outcome = poll_fn(|context| {
-            if let Poll::Ready(outcome) = work.as_mut().poll(context) {
-                return Poll::Ready(outcome);
-            }
-            if let Some(Poll::Ready(end)) = self.0.as_mut().map(|io| io.as_mut().poll(context)) {
-                (self.0, ending) = (None, end.err());
-            }
-            work.as_mut().poll(context)
+            self.relay.poll(context, |context| {
+                if let Poll::Ready(outcome) = work.as_mut().poll(context) {
+                    return Poll::Ready(outcome);
+                }
+                if let Some(Poll::Ready(end)) = self.io.as_mut().map(|io| io.poll_unpin(context)) {
+                    (self.io, ending) = (None, end.err());
+                }
+                work.as_mut().poll(context)
+            })
         });
         // The client learns only that the connection has closed, and not why.
         outcome.await.map_err(|error| ending.filter(|_| error.is_closed()).unwrap_or(error))
@@ -100,9 +112,9 @@ impl Link {
 
     /// Ends when the connection does.
     pub(crate) async fn broken(&mut self) -> Error {
-        let Some(io) = &mut self.wire.0 else { return failure::cut() };
-        let end = io.await;
-        self.wire.0 = None;
+        let Wire { io: Some(io), relay } = &mut self.wire else { return failure::cut() };
+        let end = poll_fn(|context| relay.poll(context, |context| io.poll_unpin(context))).await;
+        self.close();
         match end {
             Ok(()) => failure::cut(),
             Err(cause) => failure::cut().with_source(failure::failed(cause)),
@@ -110,7 +122,7 @@ impl Link {
     }
 
     pub(crate) fn close(&mut self) {
-        self.wire.0 = None;
+        self.wire.io = None;
     }
 }
 

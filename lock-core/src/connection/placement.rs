@@ -71,19 +71,20 @@ impl Slots {
             let full = || Place::Full(full("max_locks", self.limits.max_locks));
             return if is_in_flux() { Place::Soon } else { full() };
         }
-        let usable = self.by_id.iter().filter(|(_, slot)| {
+        let is_usable = |(_, slot): &(_, &Slot)| {
             slot.waiter.is_none() && !targets.iter().any(|target| slot.keys.contains(&target.key))
-        });
+        };
         // The first that fits, so that attempts are batched and later connections stay free.
-        let fits = |slot: &Slot| slot.keys.len() < self.locks_per_connection;
-        if let Some((&id, _)) = usable.clone().find(|(_, slot)| fits(slot)) {
+        let fits = |(_, slot): &(_, &Slot)| slot.keys.len() < self.locks_per_connection;
+        if let Some((&id, _)) = self.by_id.iter().filter(fits).find(is_usable) {
             return Place::On(id);
         }
         if self.can_grow() {
             return Place::OnNew;
         }
-        if let Some((&id, _)) = usable.min_by_key(|(_, slot)| slot.keys.len())
-            && self.are_shared()
+        if self.are_shared()
+            && let Some((&id, _)) =
+                self.by_id.iter().filter(is_usable).min_by_key(|(_, slot)| slot.keys.len())
         {
             return Place::On(id);
         }

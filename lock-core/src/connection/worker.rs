@@ -1,11 +1,12 @@
 //! The task that owns one lock connection. No caller's future ever touches a connection, so no
 //! cancellation can leave a statement half done on one that is used again.
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::{mpsc, oneshot};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep_until, timeout};
 
 use super::held::{ConnectionGrant, Holding, Holdings, connection_gone};
 use super::pool::Pool;
@@ -206,15 +207,17 @@ impl Worker {
     ) -> Result<std::convert::Infallible, Stop> {
         let mut jobs = Vec::new();
         let mut last_used = Instant::now();
+        // One timer that stays set. A new one that is the runtime's earliest would wake its driver.
+        let mut alarm = pin!(sleep_until(last_used));
         loop {
-            let until_heartbeat = self.holdings.until_heartbeat();
+            alarm.as_mut().reset(Instant::now() + self.holdings.until_heartbeat().min(LINGER));
             let has_jobs = tokio::select! {
                 biased;
                 count = inbox.recv_many(&mut jobs, MOST_JOBS) => {
                     if count == 0 { return Err(Stop::Retired) } else { true }
                 }
                 error = self.connection.broken() => return Err(Stop::Failed(error)),
-                () = sleep(until_heartbeat.min(LINGER)) => false,
+                () = &mut alarm => false,
             };
             if has_jobs {
                 jobs.drain(..).for_each(|job| backlog.push(job));
