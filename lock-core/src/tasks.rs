@@ -71,8 +71,8 @@ pub(crate) struct Adoptable<T, A: FnOnce(BoxFuture<'static, T>)> {
 }
 
 impl<T, A: FnOnce(BoxFuture<'static, T>)> Adoptable<T, A> {
-    pub(crate) fn new(future: impl Future<Output = T> + Send + 'static, adopt: A) -> Self {
-        Self { unfinished: Some((Box::pin(future), adopt)) }
+    pub(crate) fn new(future: BoxFuture<'static, T>, adopt: A) -> Self {
+        Self { unfinished: Some((future, adopt)) }
     }
 }
 

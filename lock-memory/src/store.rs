@@ -28,6 +28,8 @@ use crate::records::Records;
 #[derive(Clone, Default)]
 pub struct Store(pub(crate) Arc<State>);
 
+/// Aligned so that its `Arc`'s count, which every lock changes, shares no cache line with it.
+#[repr(align(64))]
 pub(crate) struct State {
     pub(crate) entries: KeyMap<Entry>,
     pub(crate) records: Records,

@@ -19,6 +19,8 @@ use crate::{Capability, DistributedLock, Error, KeyKind, Result, telemetry};
 /// How long `close` gives waiters to notice. One that its own caller has stopped polling never will.
 const NOTICE: Duration = Duration::from_millis(100);
 
+/// Aligned so that its `Arc`'s count, which every lock changes, shares no cache line with it.
+#[repr(align(64))]
 pub(crate) struct Client {
     pub(crate) backend: Box<dyn DistributedLock>,
     pub(crate) settings: Settings,

@@ -79,7 +79,7 @@ impl Errand {
     ) -> Result<Option<Claim>> {
         let desk = Arc::clone(&self.desk);
         let request = Request { mode, budget, caller: Arc::clone(&desk) as _ };
-        let attempt = self.persist(keys.clone(), request);
+        let attempt = Box::pin(self.persist(keys.clone(), request));
         if desk.client.backend.acquire_is_cancel_safe() {
             return attempt.await;
         }

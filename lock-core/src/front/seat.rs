@@ -177,7 +177,7 @@ impl Claim {
             Release::Pending(pending) => {
                 let tasks = &self.client.tasks;
                 let adopt = |rest| tasks.spawn_chore(async { log_failure(rest.await) });
-                let release = Adoptable::new(pending.finish(), adopt);
+                let release = Adoptable::new(Box::pin(pending.finish()), adopt);
                 within(self.client.settings.io_timeout(), release).await
             }
         }

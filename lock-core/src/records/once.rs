@@ -183,7 +183,7 @@ impl Once {
                 at: Instant::now(),
             };
             let marking = started.mark(envelope.to_body(), expiry);
-            let marking = Adoptable::new(marking, |rest| {
+            let marking = Adoptable::new(Box::pin(marking), |rest| {
                 shelf.client.tasks.spawn_chore(async {
                     if let Ok(Some(started)) = rest.await {
                         started.undo().await;

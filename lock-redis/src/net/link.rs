@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use futures_util::future::BoxFuture;
 use lock_core::{Error, Result};
 use parking_lot::Mutex;
 use redis::aio::MultiplexedConnection;
@@ -121,7 +122,8 @@ impl Link {
         self.driver.abort();
     }
 
-    async fn watch<T>(&self, call: impl Future<Output = RedisResult<T>>) -> Result<T> {
+    /// `call` is boxed, or its size would go into the future of every lock, though most join a batch.
+    async fn watch<T>(&self, call: BoxFuture<'_, RedisResult<T>>) -> Result<T> {
         let _under_way = {
             let mut traffic = self.traffic.lock();
             traffic.calls += 1;
@@ -134,12 +136,13 @@ impl Link {
     }
 
     pub(crate) async fn call(&self, command: &Cmd) -> Reply<Value> {
-        accepted(self.watch(self.connection.clone().send_packed_command(command)).await?)
+        accepted(self.watch(Box::pin(self.connection.clone().send_packed_command(command))).await?)
     }
 
     /// The replies, errors among them.
     pub(crate) async fn pipeline(&self, commands: &Pipeline) -> Result<Vec<Value>> {
-        self.watch(self.connection.clone().send_packed_commands(commands, 0, commands.len())).await
+        let mut connection = self.connection.clone();
+        self.watch(Box::pin(connection.send_packed_commands(commands, 0, commands.len()))).await
     }
 
     /// Waits until `replicas` have all that this connection had written when this was called.
@@ -166,7 +169,7 @@ impl Link {
                 self.endpoint
             )))
         };
-        self.replication.fresh(wait).await
+        Box::pin(self.replication.fresh(wait)).await
     }
 }
 
@@ -222,7 +225,7 @@ impl Target {
         }
         let mut commands = Pipeline::new();
         commands.cmd("ASKING").add_command(command);
-        let mut replies = Box::pin(self.link.pipeline(&commands)).await?.into_iter();
+        let mut replies = self.link.pipeline(&commands).await?.into_iter();
         accepted(replies.next().ok_or_else(unexpected)?)?;
         accepted(replies.next().ok_or_else(unexpected)?)
     }
