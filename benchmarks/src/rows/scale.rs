@@ -133,7 +133,8 @@ async fn hold(url: &str, count: usize) -> Result<Cost> {
     let scope = if is_redis { "" } else { "&scope=session" };
     let our_url = with_option(url, &format!("lease={}s{scope}", LEASE.as_secs()));
     let (locks, rival, prefix) = (connect(&our_url).await?, connect(&our_url).await?, fresh_name());
-    release_all(take_many(&locks, 200).await?).await?;
+    // Logins are not timed: the smaller size would need none on PostgreSQL, and the larger seven.
+    release_all(take_many(&locks, if is_redis { 200 } else { count }).await?).await?;
 
     let (bytes_before, began) = (resident_bytes()?, Instant::now());
     let guards = take_named(&locks, &prefix, count).await?;
