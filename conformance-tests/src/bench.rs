@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use futures_util::future::try_join_all;
 use lock_core::{Acquire, Capability, Guard, Locks};
-use test_servers::{Node, Proxy};
+use parking_lot::Mutex;
+use test_servers::{Counters, Node, Proxy};
 use tokio::task::JoinHandle;
 use tokio::time::sleep;
 
@@ -18,7 +19,8 @@ use crate::{
 /// Every client's options unless a case gives others. No lease runs out, and no renewal is due,
 /// while a case waits for something that must happen [`PROMPTLY`].
 const UNHURRIED: &str = "lease=60s&io_timeout=20s";
-/// The options of a client whose [`LEASE`] or [`IO_TIMEOUT`] a case waits out.
+/// The options of a client whose [`IO_TIMEOUT`] a case waits out. It also bounds each login, which
+/// can take seconds on a starved server, so a case about the [`LEASE`] alone sets only that.
 pub(crate) const BRIEF: &str = "lease=3s&io_timeout=3s";
 pub(crate) const LEASE: Duration = Duration::from_secs(3);
 pub(crate) const IO_TIMEOUT: Duration = Duration::from_secs(3);
@@ -37,6 +39,8 @@ pub(crate) struct Bench {
     namespace: String,
     seed: u64,
     is_seed_used: Arc<AtomicBool>,
+    /// What each proxy had seen when the case dropped it.
+    traffic: Arc<Mutex<Vec<Counters>>>,
 }
 
 impl Bench {
@@ -46,7 +50,8 @@ impl Bench {
             Err(_) => fastrand::u64(..),
         };
         let namespace = unique_namespace();
-        Ok(Self { backend, server, namespace, seed, is_seed_used: Arc::default() })
+        let (is_seed_used, traffic) = Default::default();
+        Ok(Self { backend, server, namespace, seed, is_seed_used, traffic })
     }
 
     pub(crate) fn has(&self, capability: Capability) -> bool {
@@ -60,6 +65,22 @@ impl Bench {
 
     pub(crate) fn seed_if_used(&self) -> Option<u64> {
         self.is_seed_used.load(Ordering::Relaxed).then_some(self.seed)
+    }
+
+    /// What helps to tell a fault of the client from a slow or dead server, after a failure.
+    pub(crate) async fn circumstances(&self) -> String {
+        let mut text = String::new();
+        if let Ok(load) = std::fs::read_to_string("/proc/loadavg") {
+            text += &format!("\nload: {}", load.trim());
+        }
+        for counters in self.traffic.lock().iter() {
+            text += &format!("\nproxy: {counters:?}");
+        }
+        for node in self.nodes() {
+            let log = node.log_end().await.unwrap_or_else(|error| error.to_string());
+            text += &format!("\nthe log of {node:?} ends:\n{log}");
+        }
+        text
     }
 
     pub(crate) fn nodes(&self) -> &[Node] {
@@ -98,7 +119,7 @@ impl Bench {
     /// A faulty network, and the URL through it.
     pub(crate) fn link(&self, options: &str) -> Verdict<(Link, String)> {
         let (proxies, url) = Proxy::for_each_host(&self.url(options))?;
-        Ok((Link(proxies), url))
+        Ok((Link { proxies, traffic: Arc::clone(&self.traffic) }, url))
     }
 
     pub(crate) async fn linked_client(&self, options: &str) -> Verdict<(Link, Locks)> {
@@ -120,16 +141,25 @@ impl Bench {
 }
 
 /// A proxy in front of each of a backend's servers.
-pub(crate) struct Link(Vec<Proxy>);
+pub(crate) struct Link {
+    proxies: Vec<Proxy>,
+    traffic: Arc<Mutex<Vec<Counters>>>,
+}
+
+impl Drop for Link {
+    fn drop(&mut self) {
+        self.traffic.lock().extend(self.proxies.iter().map(Proxy::counters));
+    }
+}
 
 impl Link {
     pub(crate) fn each(&self, fault: impl Fn(&Proxy)) {
-        self.0.iter().for_each(fault);
+        self.proxies.iter().for_each(fault);
     }
 
     /// The highest `measure` among the proxies.
     pub(crate) fn most<T: Ord + Default>(&self, measure: impl Fn(&Proxy) -> T) -> T {
-        self.0.iter().map(measure).max().unwrap_or_default()
+        self.proxies.iter().map(measure).max().unwrap_or_default()
     }
 }
 
@@ -168,9 +198,9 @@ pub(crate) fn take_now(acquire: Acquire) -> impl Future<Output = Verdict<Guard>>
 /// Checks that an attempt at `acquire` meets another holder.
 #[track_caller]
 pub(crate) fn is_busy(acquire: Acquire) -> impl Future<Output = Verdict> {
-    let place = Location::caller();
+    let (place, attempt) = (Location::caller(), within(PROMPTLY, "an attempt", acquire.try_now()));
     async move {
-        match acquire.try_now().await {
+        match attempt.await? {
             Ok(None) => Ok(()),
             other => Err(Failure::at(place, format!("should be busy, but gave {other:?}"))),
         }

@@ -12,7 +12,7 @@ use test_servers::libtest_mimic::{self, Arguments, Trial};
 use test_servers::{availability, external_url, ignored_trial};
 
 use crate::backend::Source;
-use crate::bench::Bench;
+use crate::bench::{Bench, PROMPTLY};
 use crate::cases::{self, Case, Need};
 use crate::{Backend, Failure, Feature, Server, Verdict, actor, within};
 
@@ -137,10 +137,16 @@ impl Stage {
             Err(RecvTimeoutError::Timeout) => Err("the case has blocked its thread".into()),
             Err(RecvTimeoutError::Disconnected) => Err("the case panicked; see above".into()),
         };
-        verdict.map_err(|Failure(message)| match bench.seed_if_used() {
-            Some(seed) => Failure(format!("{message}\nPOLYLOCK_TEST_SEED={seed}")),
-            None => Failure(message),
-        })
+        let Err(Failure(mut message)) = verdict else { return Ok(()) };
+        // A wrong backend must be caught by the case's own complaint, and not by a word in a log.
+        if self.backend.caught_by.is_empty() {
+            let circumstances = within(PROMPTLY, "the servers' logs", bench.circumstances());
+            message += &on_runtime(circumstances).unwrap_or_default();
+        }
+        if let Some(seed) = bench.seed_if_used() {
+            message += &format!("\nPOLYLOCK_TEST_SEED={seed}");
+        }
+        Err(Failure(message))
     }
 }
 

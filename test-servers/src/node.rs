@@ -97,7 +97,7 @@ impl Node {
                 tokio::time::sleep(POLL).await;
                 continue;
             };
-            let log = self.run("tail -n 40 server.log").await.unwrap_or_default();
+            let log = self.log_end().await.unwrap_or_default();
             return Err(Error::new(format!("{self:?} {problem} ({error}). Its log ends:\n{log}")));
         }
     }
@@ -115,6 +115,11 @@ impl Node {
     /// All that the server has printed, over all its starts.
     pub async fn logs(&self) -> Result<String> {
         self.run("cat server.log").await
+    }
+
+    /// The last 40 lines of [`logs`](Self::logs).
+    pub async fn log_end(&self) -> Result<String> {
+        self.run("tail -n 40 server.log").await
     }
 
     /// The server's directory, if it is on this machine's file system.

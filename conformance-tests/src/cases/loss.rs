@@ -63,7 +63,7 @@ async fn a_guard_that_waited_three_leases_starts_with_nearly_a_whole_one(t: Benc
 }
 
 async fn a_holder_that_is_cut_off_is_told_before_another_enters(t: Bench) -> Verdict {
-    let ((link, a), b) = (t.linked_client(BRIEF).await?, t.client().await?);
+    let ((link, a), b) = (t.linked_client("lease=3s").await?, t.client().await?);
     let stale = take(a.lock("x")).await?;
     let next = waiter(b.lock("x"));
     sleep(LEASE / 2).await;
@@ -71,13 +71,13 @@ async fn a_holder_that_is_cut_off_is_told_before_another_enters(t: Bench) -> Ver
     let guard = enters(LEASE + SLACK, next).await?;
     ensure!(!stale.is_held(), "two guards say that they hold the lock");
     link.each(Proxy::heal);
-    expect_kind(stale.release().await, Lost)?;
+    expect_kind(within(PROMPTLY, "a stale release", stale.release()).await?, Lost)?;
     is_busy(a.lock("x")).await?;
     Ok(guard.release().await?)
 }
 
 async fn a_holder_whose_traffic_is_discarded_is_told_within_a_lease(t: Bench) -> Verdict {
-    let ((link, a), b) = (t.linked_client(BRIEF).await?, t.client().await?);
+    let ((link, a), b) = (t.linked_client("lease=3s").await?, t.client().await?);
     let (asked, unasked) = (take(a.lock("x")).await?, take(a.lock("y")).await?);
     link.each(Proxy::discard);
     let deadline = Instant::now() + LEASE;
@@ -99,7 +99,7 @@ async fn a_holder_whose_traffic_is_discarded_is_told_within_a_lease(t: Bench) ->
 }
 
 async fn a_holder_whose_connection_is_cut_keeps_its_lock_or_is_told(t: Bench) -> Verdict {
-    let ((link, a), b) = (t.linked_client(BRIEF).await?, t.client().await?);
+    let ((link, a), b) = (t.linked_client("lease=3s").await?, t.client().await?);
     let guard = take(a.lock("x")).await?;
     link.each(Proxy::cut);
     match b.lock("x").timeout(LEASE * 3 / 2).await {
@@ -144,7 +144,7 @@ async fn a_holder_whose_runtime_was_blocked_past_its_lease_knows_at_once(t: Benc
     let ((holds, is_holding), (unblock, unblocked)) = (oneshot::channel(), channel::<()>());
     let holder = tokio::task::spawn_blocking(move || {
         tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
-            let guard = take(t.client_with(BRIEF).await?.lock("x")).await?;
+            let guard = take(t.client_with("lease=3s").await?.lock("x")).await?;
             let _ = holds.send(());
             let _ = unblocked.recv();
             ensure!(!guard.is_held(), "two guards say that they hold the lock");

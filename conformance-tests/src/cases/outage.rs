@@ -67,7 +67,7 @@ async fn a_stopped_server_is_unavailable_until_it_is_back(t: Bench) -> Verdict {
 }
 
 async fn a_crashed_servers_holder_is_told_and_tokens_keep_rising(t: Bench) -> Verdict {
-    let [a, b] = t.clients(BRIEF).await?;
+    let [a, b] = t.clients("lease=3s").await?;
     let stale = take(a.lock("x")).await?;
     let token = if t.has(Fencing) { Some(stale.fence().await?) } else { None };
     try_join_all(t.nodes().iter().map(|node| node.crash())).await?;
