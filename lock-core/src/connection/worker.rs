@@ -210,7 +210,8 @@ impl Worker {
         // One timer that stays set. A new one that is the runtime's earliest would wake its driver.
         let mut alarm = pin!(sleep_until(last_used));
         loop {
-            alarm.as_mut().reset(Instant::now() + self.holdings.until_heartbeat().min(LINGER));
+            let rest = self.holdings.until_heartbeat().min(LINGER);
+            alarm.as_mut().reset(Instant::now() + rest);
             let has_jobs = tokio::select! {
                 biased;
                 count = inbox.recv_many(&mut jobs, MOST_JOBS) => {
