@@ -20,6 +20,11 @@ pub(crate) fn add_key(command: &mut Cmd, stem: &str, suffix: &str) {
     add_joined(command, &["polylock:{", stem, "}", suffix]);
 }
 
+/// The most bytes in one of a lock's keys.
+pub(crate) fn key_size(stem: &str) -> usize {
+    "polylock:{}".len() + stem.len() + READERS.len()
+}
+
 /// Adds one argument.
 pub(crate) fn add_joined(command: &mut Cmd, parts: &[&str]) {
     let mut argument = command.writer_for_next_arg();

@@ -141,11 +141,11 @@ impl Errand {
         let Desk { client, key, .. } = &*self.desk;
         let granted = match keys {
             Keys::One(key) => {
-                client.backend.acquire(key, request).await.map(|grant| Some((grant?, Vec::new())))
+                client.backend.acquire(key, request).await.map(|grant| Some((grant?, [].into())))
             }
             Keys::Several(keys) => client.backend.acquire_all(keys, request).await.map(|grants| {
                 let mut grants = grants?;
-                Some((grants.pop()?, grants))
+                Some((grants.pop()?, grants.into()))
             }),
         };
         let (grant, further_grants) = match granted {

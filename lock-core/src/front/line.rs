@@ -102,7 +102,7 @@ static NOBODY: Crowd = Crowd {
 pub(super) struct Line {
     /// Made for the first who waits, since every held lock has a line and few have a waiter.
     crowd: Option<Box<Crowd>>,
-    errand: Option<Errand>,
+    errand: Option<Box<Errand>>,
     seats: SmallVec<[Occupied; 1]>,
     /// Releases and abandoned attempts in flight. An errand would mistake them for other holders.
     settling: usize,
@@ -178,7 +178,8 @@ impl Line {
 
     fn start_errand(&mut self, want: Want) {
         let horizon = self.crowd().next_ticket;
-        self.errand = Some(Errand { want, horizon, progress: Progress::Asking, abandoned: false });
+        let errand = Errand { want, horizon, progress: Progress::Asking, abandoned: false };
+        self.errand = Some(Box::new(errand));
     }
 
     /// Does whatever the last change has made possible.

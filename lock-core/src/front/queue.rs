@@ -50,7 +50,7 @@ pub(super) fn walk_in(client: &Arc<Client>, keys: &Keys, mode: Mode) -> Option<C
         // Under the line's mutex, so that `close` either stops this or finds the seat.
         let may_enter = line.is_unused() && !client.closed.is_set();
         let grant = may_enter.then(|| client.backend.acquire_now(key, mode))??;
-        let seat = Arc::new(Seat { keys: keys.clone(), mode, grant, further_grants: Vec::new() });
+        let seat = Arc::new(Seat { keys: keys.clone(), mode, grant, further_grants: [].into() });
         line.add_seat(&seat, None);
         Some(seat)
     })?;

@@ -60,7 +60,7 @@ pub(super) struct Seat {
     pub(super) keys: Keys,
     pub(super) mode: Mode,
     pub(super) grant: Box<dyn Grant>,
-    pub(super) further_grants: Vec<Box<dyn Grant>>,
+    pub(super) further_grants: Box<[Box<dyn Grant>]>,
 }
 
 impl Seat {

@@ -26,22 +26,23 @@ pub(super) struct Lease {
 
 struct Clock {
     confirmed: Moment,
-    unanswered: Option<Moment>,
+    /// When the latest renewal that awaits its answer was sent. If none does, at most `confirmed`.
+    unanswered: Moment,
 }
 
 impl Lease {
     pub(super) fn new(claim: Claim, sent: Moment) -> Self {
         let validity = Validity::leased(sent, claim.lease);
-        Self { claim, validity, clock: Mutex::new(Clock { confirmed: sent, unanswered: None }) }
+        Self { claim, validity, clock: Mutex::new(Clock { confirmed: sent, unanswered: sent }) }
     }
 
     /// Whether to send a renewal now, which then counts as sent.
     fn claim_renewal(&self, now: Moment) -> bool {
         let (mut clock, lease) = (self.clock.lock(), self.claim.lease);
-        let is_due = now.since(clock.confirmed) >= lease / 4
-            && clock.unanswered.is_none_or(|sent| now.since(sent) >= lease / 6);
+        let is_due =
+            now.since(clock.confirmed) >= lease / 4 && now.since(clock.unanswered) >= lease / 6;
         if is_due {
-            clock.unanswered = Some(now);
+            clock.unanswered = now;
         }
         is_due
     }
@@ -49,7 +50,9 @@ impl Lease {
     /// Takes in the answer to a renewal that was sent after `sent`.
     pub(super) fn answered(&self, sent: Moment, answer: Result<bool>) -> Result<()> {
         let mut clock = self.clock.lock();
-        clock.unanswered = clock.unanswered.filter(|latest| *latest > sent);
+        if clock.unanswered <= sent {
+            clock.unanswered = clock.confirmed;
+        }
         if answer? {
             clock.confirmed = clock.confirmed.max(sent);
             self.validity.renewed(sent);

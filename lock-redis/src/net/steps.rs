@@ -10,6 +10,7 @@ use futures_util::future::join_all;
 use lock_core::Mode;
 use lock_core::backend::Key;
 use lock_core::lease::Claim;
+use redis::RedisWrite;
 use tokio::sync::oneshot;
 
 use super::link::{Form, lacks_script};
@@ -19,6 +20,8 @@ use crate::{format, lua};
 
 /// Keeps a script short, and lets the server begin while the client still writes.
 const MOST_STEPS: usize = 64;
+/// The most digits of a number.
+const NUMBER: usize = 20;
 
 /// In the order in which they are sent, so that no unlock overtakes its own attempt.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -112,6 +115,9 @@ impl Target {
     /// Runs `hold.lua` at once, for steps of one slot. A `lease` of zero lets go of their locks.
     pub(crate) async fn hold(&self, steps: &[Step], lease: Duration) -> Reply<Vec<Reply<i64>>> {
         let reply = self.eval(&lua::HOLD, |command| {
+            // Every held lock may be in such a command at once, so none is left to grow by doubling.
+            let sizes = |step: &Step| [format::key_size(step.key.as_str()), 1 + step.owner.len()];
+            command.reserve_space_for_args(steps.iter().flat_map(sizes).chain([NUMBER; 2]));
             command.arg(steps.len());
             for step in steps {
                 let suffix = if step.mode == Mode::Shared { format::READERS } else { format::LOCK };
