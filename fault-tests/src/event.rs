@@ -123,6 +123,7 @@ pub(crate) enum Event {
     },
     Unavailable {
         at: Micros,
+        needs: Needs,
         error: String,
     },
     /// An error that no fault accounts for, or a panic.
@@ -135,4 +136,12 @@ pub(crate) enum Event {
     Rested,
     /// It has since taken every lock and permit, and used tokens, records and `once`.
     Swept(Usage),
+}
+
+/// What a call uses.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Needs {
+    Locks,
+    /// Tokens or records too.
+    Store,
 }

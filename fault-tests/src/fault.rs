@@ -96,6 +96,13 @@ impl Damage {
     }
 }
 
+/// What was learned while a [`Fault`] was inflicted, for its fields of the same names.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Harm {
+    pub(crate) damage: Option<Damage>,
+    pub(crate) blocks_store: bool,
+}
+
 #[derive(Clone, Debug)]
 pub(crate) struct Fault {
     pub(crate) kind: Kind,
@@ -104,6 +111,8 @@ pub(crate) struct Fault {
     /// From before it was inflicted until after it was undone.
     pub(crate) span: Span,
     pub(crate) damage: Option<Damage>,
+    /// Whether its victim was stopped while it had the file backend's database locked.
+    pub(crate) blocks_store: bool,
     pub(crate) recovery: Recovery,
 }
 

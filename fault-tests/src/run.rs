@@ -8,7 +8,7 @@ use tokio::net::UnixListener;
 use crate::check::{Verdict, check};
 use crate::clock::{Micros, SECOND, now, sleep};
 use crate::event::Span;
-use crate::fault::{Fault, Recovery};
+use crate::fault::{Fault, Harm, Recovery};
 use crate::history::History;
 use crate::stage::{Clients, Servers};
 use crate::{Plan, Result, register, timeline};
@@ -59,10 +59,10 @@ async fn follow_schedule(plan: Plan, servers: &Servers, clients: &mut Clients) -
     for step in plan.steps() {
         let (kind, from) = (step.kind, now());
         let victim = kind.has_victim().then(|| clients.process_of(step.worker));
-        let damage = if kind.has_victim() {
+        let harm = if kind.has_victim() {
             clients.inflict(step).await
         } else {
-            servers.inflict(step).await
+            servers.inflict(step).await.map(|damage| Harm { damage, ..Harm::default() })
         };
         let span = Span { from, to: now() };
         let recovery = match step.calm {
@@ -70,9 +70,9 @@ async fn follow_schedule(plan: Plan, servers: &Servers, clients: &mut Clients) -
             Some(_) if clients.recover(RECOVERY_LIMIT).await? => Recovery::By(now()),
             Some(_) => Recovery::Never,
         };
-        let known_damage = *damage.as_ref().unwrap_or(&None);
-        clients.history.faults.push(Fault { kind, victim, span, damage: known_damage, recovery });
-        damage.map_err(|error| format!("{}: {error}", kind.name()))?;
+        let Harm { damage, blocks_store } = harm.as_ref().copied().unwrap_or_default();
+        clients.history.faults.push(Fault { kind, victim, span, damage, blocks_store, recovery });
+        harm.map_err(|error| format!("{}: {error}", kind.name()))?;
         if recovery == Recovery::Never {
             break;
         }

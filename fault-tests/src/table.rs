@@ -70,6 +70,7 @@ fn effects(faults: &[(&Fault, &Effect)]) -> String {
         ("lost guards", sum(|effect| effect.lost_guards)),
         (&overlaps, sum(|effect| effect.overlaps)),
         ("lost writes", sum(|effect| effect.lost_writes)),
+        ("others' calls that found the database locked", sum(|effect| effect.blocked_calls)),
     ];
     let happened: Vec<_> = counts
         .iter()

@@ -56,6 +56,8 @@ pub(crate) struct Effect {
     pub(crate) longest_overlap: Option<Micros>,
     /// Record updates, marks and results of `once`, and tokens' order.
     pub(crate) lost_writes: usize,
+    /// Other clients' calls that failed because its victim had the database locked.
+    pub(crate) blocked_calls: usize,
     /// From the fault's start until a seat whose holder it removed had the next one.
     pub(crate) takeover: Option<Micros>,
     /// From the fault's start until the last guard that it cost stopped saying that it was held.

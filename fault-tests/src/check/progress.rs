@@ -2,7 +2,7 @@
 
 use super::{Breach, Rule, Verdict, early_and_late};
 use crate::clock::{MS, Micros};
-use crate::event::{Event, Name, Span, Usage};
+use crate::event::{Event, Name, Needs, Span, Usage};
 use crate::fault::{Fault, Kind, Recovery};
 use crate::history::{Ending, Guard, History};
 
@@ -130,11 +130,22 @@ fn check_calls(history: &History, verdict: &mut Verdict) {
                 let what = format!("process {process}: {error}");
                 verdict.breach(Rule::NoFailure, Span { from: at, to: at }, None, what);
             }
-            Event::Unavailable { at, ref error } => {
+            Event::Unavailable { at, needs, ref error } => {
                 // `io_timeout` is a lease, and a call may wait that long twice.
                 let before = Span { from: at.saturating_sub(2 * history.lease), to: at };
-                let mut faults = history.faults.iter();
-                if !faults.any(|fault| fault.touches(*process) && fault.span.meets(before)) {
+                let mut recent = history
+                    .faults
+                    .iter()
+                    .enumerate()
+                    .rev()
+                    .filter(|(_, fault)| fault.span.meets(before));
+                if recent.clone().any(|(_, fault)| fault.touches(*process)) {
+                    continue;
+                }
+                let blocker = recent.find(|(_, fault)| fault.blocks_store && needs == Needs::Store);
+                if let Some((index, _)) = blocker {
+                    verdict.effects[index].blocked_calls += 1;
+                } else {
                     let what = format!("process {process} saw an outage with no fault: {error}");
                     verdict.breach(Rule::NoFailure, before, None, what);
                 }

@@ -2,7 +2,7 @@
 
 use super::{Effect, Rule, check};
 use crate::clock::{MS, SECOND};
-use crate::event::{Event, Name, Span, Usage};
+use crate::event::{Event, Name, Needs, Span, Usage};
 use crate::fault::{Damage, Fault, Kind, Recovery};
 use crate::history::{History, Process};
 use crate::timeline;
@@ -82,7 +82,8 @@ impl Story {
         if let (Kind::KillClient, Some(victim)) = (kind, victim) {
             self.0.processes[victim].killed = Some(span.from);
         }
-        self.0.faults.push(Fault { kind, victim, span, damage, recovery: Recovery::NotAwaited });
+        let (blocks_store, recovery) = (false, Recovery::NotAwaited);
+        self.0.faults.push(Fault { kind, victim, span, damage, blocks_store, recovery });
         self
     }
 
@@ -261,11 +262,27 @@ fn a_panic_is_a_breach() {
     story().event(0, Event::Failed { at: 0, error: "panicked".into() }).breaks(&[Rule::NoFailure]);
 }
 
+fn outage(needs: Needs) -> Story {
+    story().event(0, Event::Unavailable { at: 5 * SECOND, needs, error: "down".into() })
+}
+
 #[test]
 fn an_outage_needs_a_fault() {
-    let outage = || story().event(0, Event::Unavailable { at: 5 * SECOND, error: "down".into() });
-    outage().fault(Kind::PauseServer, None, 0, 1000).breaks(&[Rule::NoFailure]);
-    outage().fault(Kind::PauseServer, None, 3900, 5100).breaks(&[]);
+    outage(Needs::Locks).fault(Kind::PauseServer, None, 0, 1000).breaks(&[Rule::NoFailure]);
+    outage(Needs::Locks).fault(Kind::PauseServer, None, 3900, 5100).breaks(&[]);
+}
+
+#[test]
+fn a_stopped_client_explains_anothers_outage_only_through_the_database() {
+    let stopped = |needs, to, blocks_store| {
+        let mut story = outage(needs).fault(Kind::FreezeClient, Some(1), to - 1200, to);
+        story.0.faults[0].blocks_store = blocks_store;
+        story
+    };
+    assert_eq!(stopped(Needs::Store, 5100, true).breaks(&[])[0].blocked_calls, 1);
+    stopped(Needs::Store, 5100, false).breaks(&[Rule::NoFailure]);
+    stopped(Needs::Locks, 5100, true).breaks(&[Rule::NoFailure]);
+    stopped(Needs::Store, 2000, true).breaks(&[Rule::NoFailure]);
 }
 
 #[test]

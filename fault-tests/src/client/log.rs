@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use polylock::ErrorKind::{Conflict, Lost, OutcomeUnknown, TimedOut, Unavailable};
 
 use crate::clock::now;
-use crate::event::Event;
+use crate::event::{Event, Needs};
 
 #[derive(Clone)]
 pub(super) struct Log(Arc<(File, AtomicU64)>);
@@ -42,16 +42,18 @@ impl Log {
     }
 
     /// Logs the error unless contention, or a loss that is logged by itself, can cause it.
-    pub(super) fn error(&self, error: &polylock::Error) {
+    pub(super) fn error(&self, needs: Needs, error: &polylock::Error) {
         match error.kind() {
             TimedOut | Lost | Conflict | OutcomeUnknown => {}
-            Unavailable => self.write(&Event::Unavailable { at: now(), error: with_causes(error) }),
+            Unavailable => {
+                self.write(&Event::Unavailable { at: now(), needs, error: with_causes(error) })
+            }
             kind => self.fail(format_args!("{kind:?}: {}", with_causes(error))),
         }
     }
 
-    pub(super) fn ok<T>(&self, result: polylock::Result<T>) -> Option<T> {
-        result.inspect_err(|error| self.error(error)).ok()
+    pub(super) fn ok<T>(&self, needs: Needs, result: polylock::Result<T>) -> Option<T> {
+        result.inspect_err(|error| self.error(needs, error)).ok()
     }
 }
 

@@ -19,7 +19,7 @@ use self::log::Log;
 use self::task::Task;
 use crate::Result;
 use crate::clock::{MS, Micros, sleep};
-use crate::event::{Event, Usage};
+use crate::event::{Event, Needs, Usage};
 use crate::schedule::WORKERS;
 
 /// The environment variable that holds a client's [`Part`], as JSON.
@@ -86,7 +86,7 @@ async fn live(part: Part, log: Log, phase: Receiver<Phase>) -> Result {
     let locks = loop {
         match polylock::connect(&part.url).await {
             Ok(locks) => break locks,
-            Err(error) => log.error(&error),
+            Err(error) => log.error(Needs::Locks, &error),
         }
         sleep(50 * MS).await;
     };

@@ -10,7 +10,7 @@ use super::Client;
 use super::watch::Watch;
 use crate::Result;
 use crate::clock::{MS, Micros, micros, now, sleep};
-use crate::event::{Event, Name, PERMITS, Span};
+use crate::event::{Event, Name, Needs, PERMITS, Span};
 use crate::register::Register;
 
 pub(super) struct Task {
@@ -87,7 +87,7 @@ impl Task {
 
     pub(super) async fn release(&self, Held { watch, guard }: Held) {
         drop(watch);
-        self.client.log.ok(guard.release().await);
+        self.client.log.ok(Needs::Locks, guard.release().await);
     }
 
     pub(super) async fn begin_increment(
@@ -146,7 +146,7 @@ impl Task {
             let call = Span { from, to: now() };
             match outcome.store_error {
                 None => log.write(&Event::Answered { name, result: outcome.value, call }),
-                Some(error) => log.error(&error),
+                Some(error) => log.error(Needs::Store, &error),
             }
         }
         Ok(())

@@ -4,7 +4,7 @@ use polylock::Hold;
 
 use super::log::{Log, with_causes};
 use crate::clock::{MS, Micros, micros, now, sleep};
-use crate::event::{Event, Name, Span};
+use crate::event::{Event, Name, Needs, Span};
 
 /// A look at a guard that took longer than this was interrupted.
 const PRECISION: Micros = MS;
@@ -91,7 +91,7 @@ impl Watch {
     pub(super) async fn fence(&mut self) -> Option<u64> {
         let hold = self.hold.clone();
         let token = self.during(hold.fence()).await;
-        let token = self.log.ok(token)?;
+        let token = self.log.ok(Needs::Store, token)?;
         self.log.write(&Event::Token { guard: self.guard, token });
         Some(token)
     }

@@ -6,7 +6,7 @@ use super::Phase;
 use super::task::{Held, Patience, Task};
 use crate::Result;
 use crate::clock::{MS, Micros, micros, now, sleep};
-use crate::event::{Name, PERMITS};
+use crate::event::{Name, Needs, PERMITS};
 use crate::schedule::WORKERS;
 
 const LOCKS: u32 = 24;
@@ -24,13 +24,13 @@ impl Task {
             match self.rng.u8(..100) {
                 0..2 if has_records => {
                     let record = self.rng.u32(..RECORDS);
-                    self.client.log.ok(self.update(record, timeout).await);
+                    self.client.log.ok(Needs::Store, self.update(record, timeout).await);
                 }
                 2..6 if has_records => {
                     // Old names are asked for too, so that a crashed run has a successor.
                     let age = if self.rng.bool() { 0 } else { self.rng.u64(..16) };
                     let result = self.once(Name::Once(now() / ONCE_PERIOD - age), timeout).await;
-                    self.client.log.ok(result);
+                    self.client.log.ok(Needs::Store, result);
                 }
                 _ => self.use_a_lock(timeout).await?,
             }
@@ -60,7 +60,9 @@ impl Task {
         };
         let name = names[0];
         let taken = self.take(names, shared, patience).await;
-        let Some(mut held) = self.client.log.ok(taken).flatten() else { return Ok(()) };
+        let Some(mut held) = self.client.log.ok(Needs::Locks, taken).flatten() else {
+            return Ok(());
+        };
         let writes = !shared && name != Name::Semaphore && self.rng.u8(..5) == 0;
         let increment = if writes { self.begin_increment(&mut held, name).await? } else { None };
         let length = match self.rng.u16(..2000) {
@@ -82,7 +84,7 @@ impl Task {
         sleep(10 * MS).await;
         tokio::select! {
             taken = self.take(vec![Name::Seat(seat)], shared, Patience::Endless) => {
-                self.client.log.ok(taken).flatten()
+                self.client.log.ok(Needs::Locks, taken).flatten()
             }
             () = self.client.reaches(Phase::Rest) => None,
         }

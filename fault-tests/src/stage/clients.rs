@@ -8,10 +8,11 @@ use std::process::{Child, Command, Stdio};
 use rustix::process::{Pid, Signal, kill_process};
 use test_servers::Proxy;
 
+use super::database;
 use crate::client::{PART, Part};
 use crate::clock::{MS, Micros, micros, now, sleep};
 use crate::event::{Name, Span};
-use crate::fault::{Damage, Kind};
+use crate::fault::{Damage, Harm, Kind};
 use crate::history::{Ending, History, Process};
 use crate::schedule::{Step, WORKERS};
 use crate::{Plan, Result};
@@ -138,7 +139,7 @@ impl Clients {
     }
 
     /// Inflicts a fault that has a victim, and undoes it.
-    pub(crate) async fn inflict(&mut self, step: Step) -> Result<Option<Damage>> {
+    pub(crate) async fn inflict(&mut self, step: Step) -> Result<Harm> {
         let Step { kind, worker, length, .. } = step;
         let (since, pid) = (now(), Pid::from_child(&self.clients[worker].child));
         match kind {
@@ -159,6 +160,8 @@ impl Clients {
         } else if kind != Kind::CutLink {
             sleep(length).await;
         }
+        let is_stopped = matches!(kind, Kind::FreezeClient | Kind::StallClient);
+        let blocks_store = is_stopped && database::is_locked_by(pid)?;
         let cut_from = if kind == Kind::CutLink { since } else { now() };
         match kind {
             Kind::KillClient => {
@@ -172,7 +175,7 @@ impl Clients {
         let cut = Span { from: cut_from, to: now() + 50 * MS };
         let ends_holds = self.plan.configuration.locks_live_on_connections()
             && matches!(kind, Kind::CutLink | Kind::BlackHole | Kind::LoseReplies);
-        Ok(ends_holds.then_some(Damage::Holds(cut)))
+        Ok(Harm { damage: ends_holds.then_some(Damage::Holds(cut)), blocks_store })
     }
 
     /// The links that a step hits: any of Redlock's three, but all of them for a black hole.

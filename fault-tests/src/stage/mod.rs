@@ -1,6 +1,7 @@
 //! The servers and clients of one run, and how each fault is inflicted on them.
 
 mod clients;
+mod database;
 mod replicated;
 mod servers;
 
