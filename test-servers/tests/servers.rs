@@ -156,6 +156,11 @@ async fn sentinel_fails_over_with_replication_blocked() -> Outcome {
 
 async fn cluster_migrates_and_fails_over() -> Outcome {
     let cluster = RedisCluster::launch_with(secured()).await?;
+    // Settled means that the replicas are being sent writes, and not only that they have a copy.
+    for replica in &cluster.servers()[3..] {
+        let info = replica.command(&["INFO", "replication"]).await?;
+        assert!(info.field("repl_backlog_histlen").is_some_and(|bytes| bytes != "0"));
+    }
     let slot = cluster.slot_of("k").await?;
     let first = cluster.primary_of(slot).await?;
     first.command(&["SET", "k", "v"]).await?;

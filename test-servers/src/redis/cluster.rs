@@ -181,10 +181,9 @@ impl RedisCluster {
                     nodes,
                 )?;
                 let info = server.ask(&["INFO", "replication"]).await?.text();
-                require(
-                    info.contains("state=online") || info.contains("master_link_status:up"),
-                    info,
-                )?;
+                if !info.contains("state=online") {
+                    server.follows_writes().await?;
+                }
             }
             Ok(())
         })

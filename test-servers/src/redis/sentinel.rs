@@ -113,8 +113,12 @@ impl RedisSentinel {
     /// Waits until one primary has two replicas and every sentinel knows it. All six must be up.
     pub async fn wait_until_settled(&self) -> Result<()> {
         until("Sentinel to settle", || async {
-            let info = self.named_primary().await?.ask(&["INFO", "replication"]).await?.text();
+            let primary = self.named_primary().await?;
+            let info = primary.ask(&["INFO", "replication"]).await?.text();
             require(info.matches("state=online").count() == 2, info)?;
+            for replica in self.servers.iter().filter(|server| server.port() != primary.port()) {
+                replica.follows_writes().await?;
+            }
             for sentinel in &self.sentinels {
                 sentinel.ask(&["SENTINEL", "CKQUORUM", Self::NAME]).await?;
                 let replicas = sentinel.ask(&["SENTINEL", "REPLICAS", Self::NAME]).await?;

@@ -87,15 +87,16 @@ impl Redis {
 
     /// Waits until this replica has its primary's data and follows its writes.
     pub async fn wait_for_replication(&self) -> Result<()> {
-        until("replication", || async {
-            let info = self.command(&["INFO", "replication"]).await?;
-            let is_up = info.field("master_link_status").as_deref() == Some("up");
-            // The offset moves only once the primary has begun to stream, which it does after
-            // the replica's first acknowledgement.
-            let offset = |name| info.field(name).and_then(|value| value.parse::<u64>().ok());
-            require(is_up && offset("repl_backlog_histlen") > Some(0), info.text())
-        })
-        .await
+        until("replication", || self.follows_writes()).await
+    }
+
+    /// After a full copy both ends report a working link, while the primary may send nothing until
+    /// the replica's next acknowledgement, a second later. Only the replica's backlog shows that.
+    pub(super) async fn follows_writes(&self) -> Result<()> {
+        let info = self.ask(&["INFO", "replication"]).await?;
+        let is_up = info.field("master_link_status").as_deref() == Some("up");
+        let streamed = info.field("repl_backlog_histlen").and_then(|bytes| bytes.parse().ok());
+        require(is_up && streamed > Some(0_u64), info.text())
     }
 
     /// Cuts this server's replicas off, and keeps them off until
