@@ -27,6 +27,7 @@ pub(crate) fn trials() -> Vec<Trial> {
         trials!("redis_cluster", RedisCluster:
             names_with_braces_work_and_are_distinct,
             locks_and_records_follow_a_moving_slot,
+            a_writer_that_is_redirected_twice_does_not_pass_a_reader,
             holders_and_waiters_follow_a_shards_failover,
             a_takeover_without_the_lock_tells_its_holder,
             a_frozen_shard_costs_only_its_own_locks,
@@ -208,6 +209,35 @@ async fn locks_and_records_follow_a_moving_slot() -> Verdict {
     cluster.finish_migration(slot, target).await?;
     assert_eq!((add("}old").await?, add("}new").await?), (3, 2));
     Ok(())
+}
+
+async fn a_writer_that_is_redirected_twice_does_not_pass_a_reader() -> Verdict {
+    let cluster = RedisCluster::launch().await?;
+    let (a, b) = pair(&with_options(&cluster.url(), LONG), "io_timeout=60s").await?;
+    let slot = cluster.slot_of(&key("job")).await?;
+    let second = cluster.begin_migration(slot).await?;
+    let reader = a.lock("job").shared().await?;
+
+    // The writer's call waits at the second node until the slot is on its way to the third.
+    second.command(&["CLIENT", "PAUSE", "60000", "WRITE"]).await?;
+    let writer = tokio::spawn(b.lock("job").try_now());
+    let count = async |section, field| -> Verdict<_> {
+        Ok(second.command(&["INFO", section]).await?.field(field))
+    };
+    let is_paused = async || Ok(count("clients", "blocked_clients").await?.as_deref() == Some("1"));
+    eventually(PROMPTLY, "the writer's call", is_paused).await?;
+    cluster.finish_migration(slot, second).await?;
+    let third = cluster.begin_migration(slot).await?;
+    second.command(&["CLIENT", "UNPAUSE"]).await?;
+    let has_gone_on = async || {
+        Ok(writer.is_finished() || count("errorstats", "errorstat_TRYAGAIN").await?.is_some())
+    };
+    eventually(PROMPTLY, "the writer to go on", has_gone_on).await?;
+
+    cluster.finish_migration(slot, third).await?;
+    let entered = within(IN_TIME, "the writer", writer).await???;
+    assert!(entered.is_none(), "a writer entered beside a reader");
+    Ok(reader.release().await?)
 }
 
 async fn holders_and_waiters_follow_a_shards_failover() -> Verdict {

@@ -151,6 +151,11 @@ impl Router {
             if refusals > MOST_REFUSALS {
                 return Err(fault);
             }
+            if is_importing && fault.code() == "ASK" {
+                // It now passes the slot on, and has looked for only the one key that was declared.
+                is_importing = false;
+                continue;
+            }
             if let Layout::Cluster(cluster) = &self.layout
                 && let Some(next) = cluster.redirect(&node.endpoint, &fault)
             {

@@ -21,7 +21,7 @@ use tokio::time::{Instant, timeout, timeout_at};
 pub(crate) use self::inspect::Snapshot;
 use self::subscription::Subscription;
 use crate::fault::{Reply, unavailable};
-use crate::net::{Lane, Link, Step, Target, Verb};
+use crate::net::{Lane, Step, Target, Verb};
 use crate::route::Router;
 
 /// How often a waiter asks while nothing can wake it.
@@ -33,19 +33,19 @@ pub(crate) struct Store {
     replicas: u32,
     subscription: Subscription,
     /// By owner, the connection on which an abandoned attempt may still reach the server.
-    abandoned: Mutex<HashMap<Arc<str>, Arc<Link>>>,
+    abandoned: Mutex<HashMap<Arc<str>, Target>>,
 }
 
 /// Notes an attempt as abandoned if it is dropped before its answer.
 struct Attempt<'a> {
     store: &'a Store,
-    unanswered: Option<(&'a Claim, &'a Arc<Link>)>,
+    unanswered: Option<(&'a Claim, &'a Target)>,
 }
 
 impl Drop for Attempt<'_> {
     fn drop(&mut self) {
-        if let Some((claim, link)) = self.unanswered {
-            self.store.abandoned.lock().insert(Arc::clone(&claim.owner), Arc::clone(link));
+        if let Some((claim, target)) = self.unanswered {
+            self.store.abandoned.lock().insert(Arc::clone(&claim.owner), target.clone());
         }
     }
 }
@@ -75,7 +75,7 @@ impl Store {
 
     async fn acquire(&self, verb: Verb, claim: &Claim) -> Result<i64> {
         let acquire = |target: Target| async move {
-            let unanswered = (verb != Verb::KeepPlace).then_some((claim, &target.link));
+            let unanswered = (verb != Verb::KeepPlace).then_some((claim, &target));
             let mut attempt = Attempt { store: self, unanswered };
             let answer = target.step(Step::new(verb, claim)).await;
             attempt.unanswered = None;
@@ -106,10 +106,10 @@ impl Store {
 
     /// An unlock on a new connection can overtake an attempt on the old one. So another follows it.
     fn chase_abandoned(&self, claim: &Claim) {
-        let Some(link) = self.abandoned.lock().remove(&claim.owner) else { return };
+        let Some(target) = self.abandoned.lock().remove(&claim.owner) else { return };
         let (step, lease) = (Step::new(Verb::Unlock, claim), claim.lease);
         self.router.dialer.runtime.spawn(async move {
-            let _ = timeout(lease, Target { link, is_importing: false }.step(step)).await;
+            let _ = timeout(lease, target.step(step)).await;
         });
     }
 
