@@ -133,17 +133,19 @@ fn check_calls(history: &History, verdict: &mut Verdict) {
             Event::Unavailable { at, needs, ref error } => {
                 // `io_timeout` is a lease, and a call may wait that long twice.
                 let before = Span { from: at.saturating_sub(2 * history.lease), to: at };
-                let mut recent = history
-                    .faults
-                    .iter()
-                    .enumerate()
-                    .rev()
-                    .filter(|(_, fault)| fault.span.meets(before));
+                let recent =
+                    history.faults.iter().enumerate().filter(|(_, fault)| fault.span.meets(before));
                 if recent.clone().any(|(_, fault)| fault.touches(*process)) {
                     continue;
                 }
-                let blocker = recent.find(|(_, fault)| fault.blocks_store && needs == Needs::Store);
-                if let Some((index, _)) = blocker {
+                let blockers = recent.filter(|(_, fault)| fault.blocks_store);
+                let blocked: Micros =
+                    blockers.clone().map(|(_, it)| it.span.to - it.span.from).sum();
+                let fits = needs == Needs::Store
+                    && error.contains("a stopped process")
+                    && blocked >= history.lease - history.margin();
+                let longest = blockers.max_by_key(|(_, it)| it.span.to - it.span.from);
+                if let Some((index, _)) = longest.filter(|_| fits) {
                     verdict.effects[index].blocked_calls += 1;
                 } else {
                     let what = format!("process {process} saw an outage with no fault: {error}");

@@ -262,27 +262,35 @@ fn a_panic_is_a_breach() {
     story().event(0, Event::Failed { at: 0, error: "panicked".into() }).breaks(&[Rule::NoFailure]);
 }
 
-fn outage(needs: Needs) -> Story {
-    story().event(0, Event::Unavailable { at: 5 * SECOND, needs, error: "down".into() })
+fn outage(needs: Needs, error: &str) -> Story {
+    story().event(0, Event::Unavailable { at: 5 * SECOND, needs, error: error.into() })
 }
 
 #[test]
 fn an_outage_needs_a_fault() {
-    outage(Needs::Locks).fault(Kind::PauseServer, None, 0, 1000).breaks(&[Rule::NoFailure]);
-    outage(Needs::Locks).fault(Kind::PauseServer, None, 3900, 5100).breaks(&[]);
+    let paused = |from, to| outage(Needs::Locks, "down").fault(Kind::PauseServer, None, from, to);
+    paused(0, 1000).breaks(&[Rule::NoFailure]);
+    paused(3900, 5100).breaks(&[]);
 }
 
 #[test]
 fn a_stopped_client_explains_anothers_outage_only_through_the_database() {
-    let stopped = |needs, to, blocks_store| {
-        let mut story = outage(needs).fault(Kind::FreezeClient, Some(1), to - 1200, to);
+    let stopped = |outage: Story, from, to, blocks_store| {
+        let mut story = outage.fault(Kind::StallClient, Some(1), from, to);
         story.0.faults[0].blocks_store = blocks_store;
         story
     };
-    assert_eq!(stopped(Needs::Store, 5100, true).breaks(&[])[0].blocked_calls, 1);
-    stopped(Needs::Store, 5100, false).breaks(&[Rule::NoFailure]);
-    stopped(Needs::Locks, 5100, true).breaks(&[Rule::NoFailure]);
-    stopped(Needs::Store, 2000, true).breaks(&[Rule::NoFailure]);
+    let locked = |needs| outage(needs, "look for a stopped process that has it locked");
+    assert_eq!(stopped(locked(Needs::Store), 3900, 5100, true).breaks(&[])[0].blocked_calls, 1);
+    for unexplained in [
+        stopped(locked(Needs::Store), 3900, 5100, false),
+        stopped(locked(Needs::Store), 800, 2000, true),
+        stopped(locked(Needs::Store), 4800, 5100, true),
+        stopped(locked(Needs::Locks), 3900, 5100, true),
+        stopped(outage(Needs::Store, "disk I/O error"), 3900, 5100, true),
+    ] {
+        unexplained.breaks(&[Rule::NoFailure]);
+    }
 }
 
 #[test]
