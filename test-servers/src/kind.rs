@@ -2,6 +2,7 @@
 
 /// Something that can be launched. See [`availability`](crate::availability).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Kind {
     /// [`Postgres::launch`](crate::Postgres::launch).
     Postgres,
