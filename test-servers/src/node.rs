@@ -118,6 +118,7 @@ impl Node {
     }
 
     /// The last 40 lines of [`logs`](Self::logs).
+    #[doc(hidden)]
     pub async fn log_end(&self) -> Result<String> {
         self.run("tail -n 40 server.log").await
     }
