@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use lock_core::backend::{Key, NewRecord, StoredRecord, Swap};
+use lock_core::connection::BatchRead;
 use lock_core::connection::tables::{TableConnection, TableError, TableResult};
 use lock_core::{Result, async_trait};
 use tokio_postgres::Row;
@@ -81,7 +82,7 @@ impl TableConnection for Locker {
         Ok(record)
     }
 
-    async fn select_all(&mut self, keys: &[Key]) -> TableResult<Vec<Option<Option<StoredRecord>>>> {
+    async fn select_all(&mut self, keys: &[Key]) -> TableResult<Vec<BatchRead>> {
         let keys: Vec<_> = keys.iter().map(|key| key.sha256().to_vec()).collect();
         let rows =
             self.on_tables(Access::Read, sql::READ_ALL, &[(&keys, Type::BYTEA_ARRAY)]).await?;
@@ -91,8 +92,9 @@ impl TableConnection for Locker {
             found.insert(value(row, 2)?, (version, value(row, 1)?));
         }
         let answer = |key: &Vec<u8>| match found.get(&**key) {
-            Some(&(version, body)) => body.map(|body| Some(StoredRecord::new(version, body))),
-            None => Some(None),
+            Some(&(version, Some(body))) => BatchRead::Found(StoredRecord::new(version, body)),
+            Some((_, None)) => BatchRead::Skipped,
+            None => BatchRead::Absent,
         };
         Ok(keys.iter().map(answer).collect())
     }

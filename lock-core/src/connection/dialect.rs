@@ -192,6 +192,18 @@ pub trait LockConnection: Send + 'static {
     async fn close(&mut self) {}
 }
 
+/// One record's answer in [`ServiceConnection::read_all`].
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum BatchRead {
+    /// The record, as [`ServiceConnection::read`] would give it.
+    Found(StoredRecord),
+    /// There is no such record, or it has expired.
+    Absent,
+    /// It was left out, as a large one should be. The engine then reads it alone.
+    Skipped,
+}
+
 /// The connection for everything but holding locks. Its methods are those of
 /// [`TokenStore`](crate::backend::TokenStore), [`RecordStore`](crate::backend::RecordStore) and
 /// [`Inspector`](crate::backend::Inspector), with the same rules.
@@ -223,9 +235,8 @@ pub trait ServiceConnection: Send + 'static {
         self.tables().ok_or_else(|| Capability::Records.missing())?.swap(swap).await
     }
 
-    /// [`Self::read`] for several records in one round trip, with one answer for each, in order. The
-    /// engine reads a record alone if its answer is `None`, as that of a large one should be.
-    async fn read_all(&mut self, keys: &[Key]) -> Result<Vec<Option<Option<StoredRecord>>>> {
+    /// [`Self::read`] for several records in one round trip, with one answer for each, in order.
+    async fn read_all(&mut self, keys: &[Key]) -> Result<Vec<BatchRead>> {
         self.tables().ok_or_else(|| Capability::Records.missing())?.read_all(keys).await
     }
 

@@ -24,6 +24,6 @@ mod waiting;
 mod with_record;
 mod worker;
 
-pub use dialect::{Dialect, LockConnection, ServiceConnection, Target, Wait, Waited};
+pub use dialect::{BatchRead, Dialect, LockConnection, ServiceConnection, Target, Wait, Waited};
 pub use engine::ConnectionEngine;
 pub use limits::Limits;

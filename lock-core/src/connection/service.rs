@@ -14,7 +14,7 @@ use tokio::time::Instant;
 
 use super::batch::Queued;
 use super::context::EngineContext;
-use super::dialect::ServiceConnection;
+use super::dialect::{BatchRead, ServiceConnection};
 use super::pool::Pool;
 use super::service_connection::{Lender, ServiceState};
 use crate::backend::{Inspector, Key, RecordStore, StoredRecord, Swap, TokenStore};
@@ -182,10 +182,15 @@ fn read_all(
     connection: &mut dyn ServiceConnection,
     keys: Vec<Key>,
 ) -> BoxFuture<'_, Result<Vec<Option<Option<StoredRecord>>>>> {
+    let answer = |read| match read {
+        BatchRead::Found(record) => Some(Some(record)),
+        BatchRead::Absent => Some(None),
+        BatchRead::Skipped => None,
+    };
     Box::pin(async move {
         match &*keys {
             [only] => Ok(vec![Some(connection.read(only).await?)]),
-            several => connection.read_all(several).await,
+            several => Ok(connection.read_all(several).await?.into_iter().map(answer).collect()),
         }
     })
 }

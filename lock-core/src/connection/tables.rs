@@ -11,6 +11,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use futures_util::future::BoxFuture;
 
+use super::dialect::BatchRead;
 use crate::backend::{Expiry, Key, NewRecord, StoredRecord, Swap};
 use crate::{Error, ErrorKind, Finding, Result, Severity};
 
@@ -94,8 +95,8 @@ pub trait TableConnection: Send + 'static {
     async fn write(&mut self, key: &Key, old: Option<&str>, new: &NewRecord) -> TableResult<bool>;
 
     /// See [`ServiceConnection::read_all`](super::ServiceConnection::read_all).
-    async fn select_all(&mut self, keys: &[Key]) -> TableResult<Vec<Option<Option<StoredRecord>>>> {
-        Ok(vec![None; keys.len()])
+    async fn select_all(&mut self, keys: &[Key]) -> TableResult<Vec<BatchRead>> {
+        Ok(vec![BatchRead::Skipped; keys.len()])
     }
 
     /// See [`ServiceConnection::swap_all`](super::ServiceConnection::swap_all). It accepts repeats.
@@ -173,10 +174,7 @@ impl dyn TableConnection {
         self.run(swap, |tables, swap| Box::pin(tables.compare_and_set(swap))).await
     }
 
-    pub(super) async fn read_all(
-        &mut self,
-        keys: &[Key],
-    ) -> Result<Vec<Option<Option<StoredRecord>>>> {
+    pub(super) async fn read_all(&mut self, keys: &[Key]) -> Result<Vec<BatchRead>> {
         self.run(keys, |tables, keys| tables.select_all(keys)).await
     }
 

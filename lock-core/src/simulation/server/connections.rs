@@ -10,7 +10,9 @@ use tokio::time::timeout;
 use super::locks::{LockTable, OwnerId};
 use super::records::RecordTable;
 use crate::backend::{Key, LockAndRead, LockedRead, StoredRecord, Swap, unique_id};
-use crate::connection::{Dialect, LockConnection, ServiceConnection, Target, Wait, Waited};
+use crate::connection::{
+    BatchRead, Dialect, LockConnection, ServiceConnection, Target, Wait, Waited,
+};
 use crate::simulation::chance::percent;
 use crate::simulation::executor::spawn;
 use crate::simulation::history::{self, At, Span, note};
@@ -315,9 +317,12 @@ impl ServiceConnection for Connection {
         .await
     }
 
-    async fn read_all(&mut self, keys: &[Key]) -> Result<Vec<Option<Option<StoredRecord>>>> {
+    async fn read_all(&mut self, keys: &[Key]) -> Result<Vec<BatchRead>> {
         let (records, keys) = (self.dialect.records.clone(), keys.to_vec());
-        let read = move |key: &Key| percent(90).then(|| records.read(key));
+        let read = move |key: &Key| match percent(90) {
+            true => records.read(key).map_or(BatchRead::Absent, BatchRead::Found),
+            false => BatchRead::Skipped,
+        };
         self.statement("read_all", move |_| keys.iter().map(read).collect()).await
     }
 
