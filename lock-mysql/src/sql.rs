@@ -15,7 +15,6 @@ fn checked(columns: &str) -> String {
 pub(crate) const GROUP: usize = 8;
 
 /// The statements that work one expression out for one lock, and for a [`GROUP`].
-#[derive(PartialEq)]
 pub(crate) struct Expression {
     pub(crate) for_one: String,
     pub(crate) for_group: String,
@@ -82,9 +81,12 @@ pub(crate) fn held_names(is_mariadb: bool) -> &'static str {
 
 /// Undoes whatever defaults would change the meaning of a statement, and bounds the client's silence.
 /// MariaDB reads the first comment, and MySQL the second.
+///
+/// Text goes as plain bytes, since the servers keep names in UTF-8 themselves. With any character set,
+/// MySQL would spend a third of a lock's time converting the names of its slots.
 pub(crate) fn set_up(seconds: u64) -> String {
     format!(
-        "SET NAMES utf8mb4, autocommit = 1, sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION', \
+        "SET NAMES binary, autocommit = 1, sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION', \
          sql_safe_updates = 0, sql_select_limit = 18446744073709551615, \
          /*M! max_statement_time = 0, */ /*!50708 max_execution_time = 0, */ \
          wait_timeout = {seconds}, net_read_timeout = {seconds}, net_write_timeout = {seconds}"

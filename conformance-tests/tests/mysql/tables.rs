@@ -9,6 +9,7 @@ trials! {
     the_list_of_locks_says_what_it_needs: BOTH,
     clients_that_race_to_make_the_tables_all_succeed: BOTH,
     a_url_without_a_database_uses_one_of_polylocks_own: BOTH,
+    a_database_may_have_any_letters_in_its_name: BOTH,
     rows_of_format_1_open: BOTH,
 }
 
@@ -65,6 +66,15 @@ async fn a_url_without_a_database_uses_one_of_polylocks_own(t: Site) -> Verdict 
     a.record("r").update(|_| 7).await?;
     let (_guard, b) = (take(a.lock("x")).await?, polylock::connect(&url("/polylock")).await?);
     assert_eq!((b.record("r").get().await?, is_free(b.lock("x")).await?), (Some(7), false));
+    Ok(())
+}
+
+async fn a_database_may_have_any_letters_in_its_name(t: Site) -> Verdict {
+    t.sql("CREATE DATABASE `café`").await?;
+    let a = polylock::connect(&t.server.url().replace("/app", "/caf%C3%A9")).await?;
+    a.record("r").update(|_| "🔒".to_owned()).await?;
+    assert!(t.sql("SELECT body FROM `café`.polylock_records_v1").await?.contains('🔒'));
+    assert_eq!(a.record("r").get().await?, Some("🔒".to_owned()));
     Ok(())
 }
 

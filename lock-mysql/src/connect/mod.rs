@@ -123,7 +123,8 @@ impl Session {
         mut calls: Vec<(&Expression, Vec<Value>)>,
     ) -> Result<Vec<Option<usize>>> {
         let mut statements = Vec::new();
-        for group in calls.chunk_by_mut(|a, b| a.0 == b.0).flat_map(|run| run.chunks_mut(GROUP)) {
+        let runs = calls.chunk_by_mut(|a, b| std::ptr::eq(a.0, b.0));
+        for group in runs.flat_map(|run| run.chunks_mut(GROUP)) {
             let (expression, is_whole) = (group[0].0, group.len() == GROUP);
             let names = group.iter_mut().map(|(_, names)| take(names));
             if is_whole {
