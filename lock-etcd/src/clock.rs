@@ -33,10 +33,9 @@ pub(crate) enum Precision {
 
 type Reading = (SystemTime, Moment);
 
-#[derive(Default)]
 struct Readings {
     last: Mutex<Option<Reading>>,
-    next: SharedCall<Result<Reading>>,
+    next: SharedCall<Reading>,
 }
 
 pub(crate) struct Clock {
@@ -47,23 +46,22 @@ pub(crate) struct Clock {
 
 impl Clock {
     pub(crate) fn new(cluster: Arc<Cluster>) -> Self {
-        Self { cluster, readings: Default::default() }
+        let none = || Readings { last: Mutex::default(), next: SharedCall::on_this_runtime() };
+        Self { cluster, readings: [none(), none()] }
     }
 
     pub(crate) async fn now(self: &Arc<Self>, precision: Precision) -> Result<SystemTime> {
         let this = Arc::clone(self);
         let limit = self.cluster.config.settings.io_timeout() + SECOND;
-        let recent_or_new = self.cluster.run_to_end(async move {
-            let Readings { last, next } = &this.readings[precision as usize];
-            let read = async {
-                if let Some(recent) = last.lock().filter(|(_, at)| at.elapsed() < KEPT_FOR) {
-                    return Ok(recent);
-                }
-                this.read(precision).await.inspect(|new| *last.lock() = Some(*new))
-            };
-            next.fresh(within(limit, read)).await
+        let recent_or_new = within(limit, async move {
+            let last = &this.readings[precision as usize].last;
+            if let Some(recent) = last.lock().filter(|(_, at)| at.elapsed() < KEPT_FOR) {
+                return Ok(recent);
+            }
+            this.read(precision).await.inspect(|new| *last.lock() = Some(*new))
         });
-        within(limit, recent_or_new).await.map(|(time, at)| time + at.elapsed())
+        let reading = self.readings[precision as usize].next.fresh_to_end(recent_or_new);
+        within(limit, reading).await.map(|(time, at)| time + at.elapsed())
     }
 
     async fn read(&self, precision: Precision) -> Result<Reading> {

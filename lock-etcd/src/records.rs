@@ -8,9 +8,10 @@ use lock_core::backend::{Expiry, Key, Moment, RecordStore, StoredRecord, Swap, w
 use lock_core::{Result, async_trait};
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
+use tokio_util::task::AbortOnDropHandle;
 
 use crate::clock::{Clock, Precision};
-use crate::connect::Cluster;
+use crate::connect::{Cluster, shut_down};
 use crate::error::Refusal;
 use crate::format::unreadable;
 use crate::proto::Relation::{Greater, Less};
@@ -58,7 +59,9 @@ impl Records {
         };
         let (cluster, ttl) = (Arc::clone(&self.cluster), (keep + spare(keep)) as i64);
         let grant = async move { Ok(cluster.call(LeaseGrant { ttl, id: 0 }).await?.id) };
-        self.cluster.spawn(async move { id.get_or_try_init(|| grant).await.copied() }).await
+        // In a task, since others wait for it and this caller may stop polling.
+        let granted = async move { id.get_or_try_init(|| grant).await.copied() };
+        AbortOnDropHandle::new(self.cluster.runtime.spawn(granted)).await.map_err(shut_down)?
     }
 
     async fn write(&self, Swap { key, expected, new, .. }: &Swap) -> Result<bool> {

@@ -24,13 +24,13 @@ pub(crate) struct Session {
     next_id: AtomicI64,
     /// The lease's id, and when its last confirmed renewal was sent.
     present: Mutex<Option<(i64, Moment)>>,
-    renewing: SharedCall<Result<i64>>,
+    renewing: SharedCall<i64>,
 }
 
 impl Session {
     pub(crate) fn new(cluster: Arc<Cluster>) -> Result<Self> {
         let random = i64::from_str_radix(&unique_id()?[..15], 16).expect("an id is hex");
-        let (present, renewing) = Default::default();
+        let (present, renewing) = (Mutex::default(), SharedCall::on_this_runtime());
         Ok(Self { cluster, next_id: AtomicI64::new(random + 1), present, renewing })
     }
 
@@ -45,8 +45,7 @@ impl Session {
             return Ok(id);
         }
         let this = Arc::clone(self);
-        Box::pin(self.cluster.run_to_end(async move { this.renewing.fresh(this.renew()).await }))
-            .await
+        Box::pin(self.renewing.fresh_to_end(async move { this.renew().await })).await
     }
 
     /// Lets the present lease run out.

@@ -12,7 +12,6 @@ use parking_lot::Mutex;
 use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderValue};
 use reqwest::{Client, Method, Proxy, Response, StatusCode, Url, redirect};
 use serde_json::Value;
-use tokio::runtime::Handle;
 use tokio::time::timeout;
 
 use crate::error::{refusal, unreachable};
@@ -30,9 +29,8 @@ pub(crate) struct Api {
     pub(crate) target: Arc<Target>,
     pub(crate) server: Url,
     io_timeout: Duration,
-    runtime: Handle,
     latest: Mutex<Option<Arc<Session>>>,
-    logins: SharedCall<Result<()>>,
+    logins: SharedCall<()>,
 }
 
 /// Connections under one login.
@@ -71,14 +69,14 @@ impl Api {
             target,
             server,
             io_timeout,
-            runtime: Handle::current(),
             latest: Mutex::default(),
-            logins: SharedCall::default(),
+            logins: SharedCall::on_this_runtime(),
         })
     }
 
     /// Closes each present connection as soon as it is idle.
     pub(crate) fn disconnect(&self) {
+        self.logins.close();
         self.latest.lock().take();
     }
 
@@ -89,14 +87,11 @@ impl Api {
             return Ok(session);
         }
         let (this, may_use_old) = (Arc::clone(self), latest.is_some() && refused.is_none());
-        // In a task, since others wait for it, and this caller may leave or stop polling.
-        let renewal =
-            self.runtime.spawn(async move { this.logins.fresh(this.renew_session(refused)).await });
-        let renewed = match may_use_old {
-            true => timeout(LOGIN_WAIT, renewal).await.unwrap_or(Ok(Ok(()))),
-            false => renewal.await,
-        };
-        renewed.map_err(|_| Error::new(ErrorKind::Closed, "the runtime has shut down"))??;
+        let renewal = self.logins.fresh_to_end(async move { this.renew_session(refused).await });
+        match may_use_old {
+            true => timeout(LOGIN_WAIT, renewal).await.unwrap_or(Ok(()))?,
+            false => renewal.await?,
+        }
         let latest = self.latest.lock().clone();
         latest.ok_or_else(|| Error::new(ErrorKind::Closed, "the client was closed"))
     }

@@ -1,5 +1,7 @@
 //! What `polylock doctor` looks for.
 
+use std::sync::Arc;
+
 use futures_util::future::try_join_all;
 use lock_core::{Finding, Result, Severity};
 use reqwest::Method;
@@ -21,7 +23,7 @@ pub(crate) fn tls(api: &Api) -> Finding {
     Finding::new(Severity::Good, "tls", format!("{server} is verified"))
 }
 
-pub(crate) async fn rights(api: &std::sync::Arc<Api>) -> Result<Finding> {
+pub(crate) async fn rights(api: &Arc<Api>) -> Result<Finding> {
     let namespace = &api.target.namespace;
     let lacks = async |verb: &'static str| -> Result<Option<&str>> {
         let wanted = json!({

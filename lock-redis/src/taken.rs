@@ -28,7 +28,7 @@ pub(crate) async fn looks_taken(router: &Router, keys: &[Key]) -> Result<Vec<boo
             router.dialer.keys.add_key(&mut command, keys[at].as_str(), format::LOCK);
             commands.add_command(command);
         }
-        let replies = node.connection(Purpose::Bulk).await?.long_pipeline(&commands).await?;
+        let replies = node.connection(Purpose::Bulk).await?.long_pipeline(commands).await?;
         Result::<_>::Ok(places.into_iter().zip(replies))
     };
     let mut answers = vec![false; keys.len()];

@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use conformance_tests::{Verdict, eventually, expect_kind, with_options, within};
+use futures_util::FutureExt;
 use futures_util::future::try_join_all;
 use polylock::{ErrorKind, Locks, Severity};
 use test_servers::libtest_mimic::Trial;
@@ -16,6 +17,8 @@ pub(crate) fn trials() -> Vec<Trial> {
         trials!("redis", RedisReplica:
             nothing_counts_until_a_replica_has_it,
             waits_for_a_slow_replica_do_not_add_up,
+            calls_that_are_no_longer_polled_hold_up_no_others,
+            a_run_that_is_no_longer_polled_holds_up_no_others,
         ),
         trials!("redis_sentinel", RedisSentinel:
             holders_and_waiters_follow_the_sentinels,
@@ -67,6 +70,58 @@ async fn nothing_counts_until_a_replica_has_it() -> Verdict {
     assert_eq!(record.get().await?, Some(7));
     assert!(locks.lock("job").try_now().await?.is_some());
     Ok(guard.release().await?)
+}
+
+/// Callers share a `WAIT`, and a `status` of one name.
+async fn calls_that_are_no_longer_polled_hold_up_no_others() -> Verdict {
+    let primary = Redis::launch().await?;
+    let replica = Redis::launch_with(RedisOptions::new().replica_of(primary.port())).await?;
+    replica.wait_for_replication().await?;
+    let locks = connect(&primary.url(), "replicas=1&lease=120s&io_timeout=60s").await?;
+    let calls = async |name: String| {
+        locks.lock(&name).await?.release().await?;
+        locks.record::<u32>(&name).get().await?;
+        locks.status("shared").await
+    };
+    let mut kept = Vec::new();
+    for polls in 1.. {
+        let (mut call, mut outcome) = (Box::pin(calls(polls.to_string())), None);
+        for _ in 0..polls {
+            outcome = outcome.or_else(|| call.as_mut().now_or_never());
+            sleep(Duration::from_millis(10)).await;
+        }
+        kept.push(call);
+        within(PROMPTLY, "the other calls", calls("other".to_owned())).await??;
+        if outcome.transpose()?.is_some() {
+            break;
+        }
+    }
+    Ok(())
+}
+
+/// Now and then a `once` tests whether one server has all the keys, and the others wait for the result.
+async fn a_run_that_is_no_longer_polled_holds_up_no_others() -> Verdict {
+    let server = Redis::launch().await?;
+    // With a run beforehand and without, so that the test falls to either of the two callers.
+    for earlier in 0..2 {
+        let locks = connect(&server.url(), "lease=120s&io_timeout=60s").await?;
+        let run = async || {
+            let name = fastrand::u64(..).to_string();
+            locks.once(name).run(async |_| Ok::<_, String>(7)).await
+        };
+        for _ in 0..earlier {
+            run().await??;
+        }
+        for _ in 0..100 {
+            let mut kept = Box::pin(run());
+            let at_once = kept.as_mut().now_or_never();
+            assert_eq!(within(PROMPTLY, "another run", run()).await???.value, 7);
+            if at_once.is_none() {
+                kept.await??;
+            }
+        }
+    }
+    Ok(())
 }
 
 async fn waits_for_a_slow_replica_do_not_add_up() -> Verdict {

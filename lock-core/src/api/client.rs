@@ -42,7 +42,7 @@ pub(crate) struct Client {
     /// The lock that `ready` takes.
     pub(super) probe_name: OnceLock<String>,
     /// The calls of `status` that are under way, and some that have ended.
-    pub(super) looks: parking_lot::Mutex<HashMap<Key, Weak<SharedCall<Result<Status>>>>>,
+    pub(super) looks: parking_lot::Mutex<HashMap<Key, Weak<SharedCall<Status>>>>,
     /// The backend, if it connects at its first use.
     lazy: Option<Lazy>,
 }

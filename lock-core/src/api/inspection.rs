@@ -10,19 +10,30 @@ use crate::{Capability, Finding, Result, Status};
 
 impl Client {
     pub(super) async fn status(&self, key: &Key) -> Result<Status> {
-        let inspector = self.inspector(Capability::Inspect).await?;
-        let look = retry(self.context.settings.io_timeout(), || inspector.status(key));
-        Ok(self.look_at(key).fresh(look).await?.named(key))
+        self.inspector(Capability::Inspect).await?;
+        let (context, own_key) = (Arc::clone(&self.context), key.clone());
+        let look = async move {
+            let inspector =
+                context.backend.inspector().ok_or_else(|| Capability::Inspect.missing())?;
+            retry(context.settings.io_timeout(), || inspector.status(&own_key)).await
+        };
+        // A local client has no runtime of its own on which one task could serve all its callers.
+        let status = match self.context.is_remote {
+            true => self.look_at(key).fresh(look).await,
+            false => look.await,
+        };
+        Ok(status?.named(key))
     }
 
     /// Callers who ask about one lock share a request, since every observer of a leader does.
-    fn look_at(&self, key: &Key) -> Arc<SharedCall<Result<Status>>> {
+    fn look_at(&self, key: &Key) -> Arc<SharedCall<Status>> {
         let mut looks = self.looks.lock();
         // Only when the map would grow, so that each call pays a constant share.
         if looks.len() == looks.capacity() {
             looks.retain(|_, look| look.strong_count() > 0);
         }
-        let look = looks.get(key).and_then(Weak::upgrade).unwrap_or_default();
+        let new = || Arc::new(SharedCall::on(self.context.tasks.clone()));
+        let look = looks.get(key).and_then(Weak::upgrade).unwrap_or_else(new);
         looks.insert(key.clone(), Arc::downgrade(&look));
         look
     }

@@ -1,6 +1,5 @@
 //! One gRPC connection to one member of the cluster.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use hyper::Uri;
@@ -37,7 +36,7 @@ pub(crate) struct Member {
 impl Member {
     /// Connects, logs in, and reads `probe`, which only a member with a quorum can do.
     pub(super) async fn open(
-        dialer: Arc<Dialer>,
+        dialer: &Dialer,
         endpoint: Endpoint,
         login: Option<(String, Secret)>,
         probe: Range,

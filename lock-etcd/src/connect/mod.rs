@@ -20,8 +20,6 @@ use lock_core::{Error, Result};
 use tokio::runtime::Handle;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
-use tokio_util::sync::CancellationToken;
-use tokio_util::task::AbortOnDropHandle;
 
 use self::dial::Dialer;
 pub(crate) use self::member::Member;
@@ -42,15 +40,14 @@ pub(crate) fn shut_down(_: impl std::error::Error) -> Error {
 pub(crate) struct Cluster {
     pub(crate) config: Config,
     pub(crate) layout: Layout,
-    pub(crate) dialer: Arc<Dialer>,
+    pub(crate) dialer: Dialer,
     pub(crate) runtime: Handle,
     this: Weak<Self>,
     /// That of the first member that was chosen.
     id: OnceLock<u64>,
     authenticator: Authenticator,
     present: watch::Sender<Option<Arc<Member>>>,
-    choosing: SharedCall<Result<()>>,
-    closed: CancellationToken,
+    choosing: SharedCall<()>,
 }
 
 impl Cluster {
@@ -63,15 +60,14 @@ impl Cluster {
             this: this.clone(),
             id: OnceLock::new(),
             layout: Layout::new(&config.prefix, config.settings.namespace()),
-            dialer: Arc::new(Dialer(tls)),
+            dialer: Dialer(tls),
             runtime: Handle::current(),
             authenticator: Authenticator::new(
                 config.password.clone(),
                 config.settings.io_timeout(),
             ),
             present: watch::Sender::new(None),
-            choosing: SharedCall::default(),
-            closed: CancellationToken::new(),
+            choosing: SharedCall::on_this_runtime(),
             config,
         });
         cluster.member().await?;
@@ -79,29 +75,8 @@ impl Cluster {
     }
 
     pub(crate) fn close(&self) {
-        self.closed.cancel();
+        self.choosing.close();
         self.present.send_replace(None);
-    }
-
-    /// Runs `work` in a task on the client's runtime, until the future is dropped. Whatever others wait
-    /// for must run so, since a caller may keep its future without polling it. For the same reason,
-    /// `work` must limit its own time.
-    pub(crate) async fn spawn<T: Send + 'static>(
-        &self,
-        work: impl Future<Output = Result<T>> + Send + 'static,
-    ) -> Result<T> {
-        AbortOnDropHandle::new(self.runtime.spawn(work)).await.map_err(shut_down)?
-    }
-
-    /// Like [`Self::spawn`], but `work` outlives its caller. Otherwise a queue of callers that each have
-    /// little time left would finish nothing.
-    pub(crate) async fn run_to_end<T: Send + 'static>(
-        &self,
-        work: impl Future<Output = Result<T>> + Send + 'static,
-    ) -> Result<T> {
-        let task = self.runtime.spawn(self.closed.clone().run_until_cancelled_owned(work));
-        let answer = task.await.map_err(shut_down)?;
-        answer.unwrap_or_else(|| Err(Error::new(Closed, "the client was closed")))
     }
 
     /// Makes one call. After `Unavailable` it may have been carried out, or may still be.
@@ -181,20 +156,16 @@ impl Cluster {
     /// Chooses a member, unless calls already go to another than the `silent` one.
     async fn replace(&self, silent: Option<&Arc<Member>>) -> Result<()> {
         let (this, silent) = (self.this.upgrade().expect("it is borrowed"), silent.cloned());
-        self.run_to_end(async move {
+        let choose = async move {
             let is_silent = |member| silent.as_ref().is_some_and(|it| Arc::ptr_eq(it, &member));
-            let choose = async {
-                let present = this.present.borrow().clone();
-                if present.is_none_or(is_silent) {
-                    let member =
-                        this.authenticator.log_in(|password| this.choose(password)).await?;
-                    this.present.send_replace(Some(member));
-                }
-                Ok(())
-            };
-            this.choosing.fresh(within(this.config.settings.io_timeout(), choose)).await
-        })
-        .await
+            let present = this.present.borrow().clone();
+            if present.is_none_or(is_silent) {
+                let member = this.authenticator.log_in(|password| this.choose(password)).await?;
+                this.present.send_replace(Some(member));
+            }
+            Ok(())
+        };
+        self.choosing.fresh_to_end(within(self.config.settings.io_timeout(), choose)).await
     }
 
     /// Fails once every host has. Until then it asks the failed ones again, since they refuse during an
@@ -263,9 +234,7 @@ impl Cluster {
 
     async fn open(&self, endpoint: &Endpoint, password: Option<Secret>) -> Result<Member> {
         let (login, probe) = (self.config.user.clone().zip(password), self.layout.counter());
-        let open = Member::open(self.dialer.clone(), endpoint.clone(), login, Range::key(probe));
-        // The connection belongs to the client's runtime, whichever the caller is on.
-        let opened = self.spawn(open).await;
+        let opened = Member::open(&self.dialer, endpoint.clone(), login, Range::key(probe)).await;
         opened.map_err(|error| Error::new(error.kind(), endpoint.to_string()).with_source(error))
     }
 }

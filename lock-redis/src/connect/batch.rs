@@ -159,7 +159,7 @@ impl Target {
         match reply {
             // The engine repeats each call, which then goes alone.
             Err(failure) if failure.is_cross_slot() && batch.len() > 1 => {
-                Box::pin(self.connection.keyspace.correct(Keyspace::HashSlots)).await;
+                self.connection.correct_keyspace(Keyspace::HashSlots).await?;
                 Err(unavailable("the server has just been divided into shards").into())
             }
             reply => Ok(answers(reply?, batch.len())?),

@@ -34,7 +34,7 @@ pub(crate) struct Connection {
     multiplexed: MultiplexedConnection,
     driver: AbortHandle,
     traffic: Arc<Mutex<Traffic>>,
-    pub(super) replication: SharedCall<Result<()>>,
+    pub(super) replication: SharedCall<()>,
 }
 
 #[derive(Default)]
@@ -103,7 +103,7 @@ impl Connection {
             multiplexed,
             driver: dialer.runtime.spawn(driver).abort_handle(),
             traffic: Arc::default(),
-            replication: SharedCall::default(),
+            replication: SharedCall::on_this_runtime(),
         })
     }
 
@@ -172,26 +172,28 @@ impl Connection {
     }
 
     /// Valkey 9.1 can leave the end of a long pipeline unanswered if it arrives during a `WAIT`.
-    pub(crate) async fn long_pipeline(&self, commands: &Pipeline) -> Result<Vec<Value>> {
+    pub(crate) async fn long_pipeline(self: &Arc<Self>, commands: Pipeline) -> Result<Vec<Value>> {
         if self.dialer.replicas == 0 {
-            return self.pipeline(commands).await;
+            return self.pipeline(&commands).await;
         }
-        self.replication.between_calls(self.pipeline(commands)).await
+        let this = Arc::clone(self);
+        self.replication.between_calls(async move { this.pipeline(&commands).await }).await
     }
 
     /// Checks that the answers so far count: a primary gave them, and `replicas` have all that this
     /// connection had written when this was called.
     ///
     /// `WAIT` blocks the connection, so there is one at a time, which callers share.
-    pub(crate) async fn confirm(&self) -> Result<()> {
+    pub(crate) async fn confirm(self: &Arc<Self>) -> Result<()> {
         self.check_primary()?;
         let replicas = self.dialer.replicas;
         if replicas == 0 {
             return Ok(());
         }
-        let wait = async {
-            let limit = (self.dialer.lease.min(self.dialer.io_timeout) / 4).as_millis().max(1);
-            let reply = self.call(redis::cmd("WAIT").arg(replicas).arg(limit as u64)).await;
+        let this = Arc::clone(self);
+        let wait = async move {
+            let limit = (this.dialer.lease.min(this.dialer.io_timeout) / 4).as_millis().max(1);
+            let reply = this.call(redis::cmd("WAIT").arg(replicas).arg(limit as u64)).await;
             let reached: u32 = match reply.map_err(Error::from) {
                 Ok(count) => parse(count)?,
                 Err(error) if error.kind() == ErrorKind::Denied => return Err(error),
@@ -207,7 +209,7 @@ impl Connection {
             Err(unavailable(format!(
                 "only {reached} of the {replicas} replicas that `replicas` asks for confirmed a \
                  write to {}; check replication",
-                self.endpoint
+                this.endpoint
             )))
         };
         Box::pin(self.replication.fresh(wait)).await

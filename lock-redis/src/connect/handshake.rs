@@ -22,7 +22,7 @@ pub(crate) async fn open(
     dialer: &Arc<Dialer>,
     endpoint: &Endpoint,
     role: Role,
-) -> Result<Connection> {
+) -> Result<Arc<Connection>> {
     dialer.authenticator.log_in(|password| open_with(dialer, endpoint, role, password)).await
 }
 
@@ -31,7 +31,7 @@ async fn open_with(
     endpoint: &Endpoint,
     role: Role,
     password: Option<Secret>,
-) -> Result<Connection> {
+) -> Result<Arc<Connection>> {
     let (stream, peer) = dialer.open(endpoint).await?;
     let mut connection =
         Connection::new(dialer, endpoint, stream, role == Role::ClusterNode).await?;
@@ -87,6 +87,7 @@ async fn open_with(
         let info = next().ok().and_then(|info| parse::<String>(info).ok()).unwrap_or_default();
         check_distinct(dialer, endpoint, field(&info, "run_id").unwrap_or(&peer))?;
     }
+    let connection = Arc::new(connection);
     if role.must_be_primary() {
         tokio::try_join!(connection.check_routing(), check_wait(&connection))?;
         connection.check_primary()?;
@@ -124,7 +125,7 @@ fn no_answer_to_hello(dialer: &Dialer, endpoint: &Endpoint, cause: Error) -> Err
 }
 
 /// `WAIT` has no key, so a proxy may send it to another server than the write went to.
-async fn check_wait(connection: &Connection) -> Result<()> {
+async fn check_wait(connection: &Arc<Connection>) -> Result<()> {
     if connection.dialer.replicas == 0 || connection.keyspace().await? != Keyspace::SeveralServers {
         return Ok(());
     }

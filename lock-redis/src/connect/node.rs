@@ -150,7 +150,7 @@ impl Node {
             let connection =
                 within(dialer.io_timeout, handshake::open(&dialer, &endpoint, role)).await;
             if let Some(node) = node.upgrade() {
-                node.dialled(purpose, connection.map(Arc::new));
+                node.dialled(purpose, connection);
             }
         });
     }

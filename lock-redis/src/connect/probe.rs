@@ -5,13 +5,16 @@
 //! completes the count deletes the key. The one that begins it also gives its server's role, which
 //! a proxy's own answer to `HELLO` hides.
 
+use std::sync::Arc;
+
+use futures_util::FutureExt;
 use futures_util::future::try_join_all;
 use lock_core::{Error, ErrorKind, Result};
 use redis::Pipeline;
 
 use super::connection::Connection;
 use super::keyspace::{Keyspace, TESTED_NAMES};
-use crate::error::{CallError, Reply, accepted, parse, within};
+use crate::error::{CallError, Reply, accepted, parse, unavailable, within};
 use crate::{format, lua};
 
 /// How often a new connection asks for one name.
@@ -19,7 +22,7 @@ const REPEATS: usize = 12;
 
 impl Connection {
     /// Refuses an address at which one name does not always lead to the same server.
-    pub(super) async fn check_routing(&self) -> Result<()> {
+    pub(super) async fn check_routing(self: &Arc<Self>) -> Result<()> {
         let counter = self.dialer.unused_tag();
         if interpret(&self.count(&counter, vec![None; REPEATS], REPEATS).await?)
             != Keyspace::SeveralServers
@@ -35,17 +38,49 @@ impl Connection {
     }
 
     /// Whether `locks` may go in one script.
-    pub(super) async fn allows_merging(&self, locks: usize) -> bool {
-        Box::pin(self.keyspace.allows_merging(locks, self.test_keyspace())).await
+    pub(super) async fn allows_merging(self: &Arc<Self>, locks: usize) -> bool {
+        let ask = async move |it: Arc<Self>| {
+            Ok(it.keyspace.allows_merging(locks, it.test_keyspace()).await)
+        };
+        self.to_end(ask).await.unwrap_or(false)
     }
 
     /// What the latest test on this connection found. The first call may run one.
-    pub(crate) async fn keyspace(&self) -> Result<Keyspace> {
-        self.keyspace.latest(self.test_keyspace()).await
+    pub(crate) async fn keyspace(self: &Arc<Self>) -> Result<Keyspace> {
+        self.to_end(async |it| it.keyspace.latest(it.test_keyspace()).await).await
+    }
+
+    /// Whether a test has found servers that know nothing of each other.
+    pub(super) async fn has_several_servers(self: &Arc<Self>) -> Result<bool> {
+        self.to_end(async |it| Ok(it.keyspace.has_several_servers().await)).await
+    }
+
+    /// Takes in what a refusal has shown.
+    pub(super) async fn correct_keyspace(self: &Arc<Self>, found: Keyspace) -> Result<()> {
+        self.to_end(async move |it| {
+            it.keyspace.correct(found).await;
+            Ok(())
+        })
+        .await
+    }
+
+    /// Moves a call on the cache to a task if it has to wait. Such calls take turns, so a caller that
+    /// stopped polling its own would hold up all the others, renewals among them.
+    async fn to_end<T, F>(self: &Arc<Self>, call: impl FnOnce(Arc<Self>) -> F) -> Result<T>
+    where
+        T: Send + 'static,
+        F: Future<Output = Result<T>> + Send + 'static,
+    {
+        let mut call = Box::pin(call(Arc::clone(self)));
+        if let Some(outcome) = call.as_mut().now_or_never() {
+            return outcome;
+        }
+        let outcome = self.dialer.runtime.spawn(call).await;
+        outcome.unwrap_or_else(|_| Err(unavailable("the connection was closed")))
     }
 
     /// Counts in scripts that each have another name's key first.
-    pub(crate) async fn test_keyspace(&self) -> Result<Keyspace> {
+    pub(crate) async fn test_keyspace(self: &Arc<Self>) -> Result<Keyspace> {
         if self.is_cluster_node() {
             return Ok(Keyspace::HashSlots);
         }
@@ -57,7 +92,7 @@ impl Connection {
 
     /// Runs one script for each of `first_keys`, of the `total` that count in `counter`.
     async fn count(
-        &self,
+        self: &Arc<Self>,
         counter: &str,
         first_keys: Vec<Option<String>>,
         total: usize,
@@ -81,12 +116,15 @@ impl Connection {
             }
             Ok(count)
         };
-        Ok(self.long_pipeline(&commands).await?.into_iter().map(read).collect())
+        Ok(self.long_pipeline(commands).await?.into_iter().map(read).collect())
     }
 }
 
 /// Counts once on each of `connections`, under `tag`, which must be unused.
-pub(crate) async fn test_connections(connections: &[Connection], tag: &str) -> Result<Keyspace> {
+pub(crate) async fn test_connections(
+    connections: &[Arc<Connection>],
+    tag: &str,
+) -> Result<Keyspace> {
     let counts =
         connections.iter().map(|connection| connection.count(tag, vec![None], connections.len()));
     Ok(interpret(&try_join_all(counts).await?.concat()))

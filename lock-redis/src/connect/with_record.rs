@@ -22,7 +22,7 @@ impl Target {
         let dialer = &connection.dialer;
         let is_one_server =
             batch.len() > 1 || connection.is_cluster_node() || connection.allows_merging(1).await;
-        if !is_one_server && connection.keyspace.has_several_servers().await {
+        if !is_one_server && connection.has_several_servers().await? {
             return Ok(alone(Value::Int(0)));
         }
         let script = eval_command(form, &lua::LOCK_AND_READ, |command| {

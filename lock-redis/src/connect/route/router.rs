@@ -29,14 +29,15 @@ const REFUSAL_PAUSE: Duration = Duration::from_millis(20);
 pub(crate) struct Router {
     pub(crate) dialer: Arc<Dialer>,
     layout: Layout,
-    refresh: SharedCall<Result<()>>,
+    refresh: SharedCall<()>,
     /// Notified when a call fails, which asks for an early refresh.
     call_failed: Arc<Notify>,
     /// Marked when a primary is deposed.
     changes: watch::Sender<()>,
-    tasks: Background,
+    tasks: Arc<Background>,
 }
 
+#[derive(Clone)]
 enum Layout {
     Fixed(Arc<Node>),
     Sentinels(Arc<Sentinels>),
@@ -45,8 +46,8 @@ enum Layout {
 
 impl Router {
     fn new(dialer: Arc<Dialer>, layout: Layout, changes: watch::Sender<()>) -> Arc<Self> {
-        let tasks = Background::new(&dialer.runtime);
-        let (refresh, call_failed) = (SharedCall::default(), Arc::default());
+        let tasks = Arc::new(Background::new(&dialer.runtime));
+        let (refresh, call_failed) = (SharedCall::on_this_runtime(), Arc::default());
         Arc::new(Self { dialer, layout, refresh, call_failed, changes, tasks })
     }
 
@@ -80,11 +81,12 @@ impl Router {
 
     /// Asks the sentinels or the cluster anew which servers are primaries.
     async fn refresh(&self) -> Result<()> {
-        let refresh = async {
-            match &self.layout {
+        let (layout, tasks) = (self.layout.clone(), Arc::clone(&self.tasks));
+        let refresh = async move {
+            match layout {
                 Layout::Fixed(_) => Ok(()),
-                Layout::Sentinels(sentinels) => sentinels.refresh(&self.tasks).await,
-                Layout::Cluster(cluster) => cluster.refresh(&self.tasks).await,
+                Layout::Sentinels(sentinels) => sentinels.refresh(&tasks).await,
+                Layout::Cluster(cluster) => cluster.refresh(&tasks).await,
             }
         };
         self.refresh.fresh(refresh).await
