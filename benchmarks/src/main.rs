@@ -2,7 +2,6 @@
 
 mod chart;
 mod clients;
-mod load;
 mod race;
 mod report;
 mod rows;

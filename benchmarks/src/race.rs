@@ -6,11 +6,12 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
+use measure::Client;
+use measure::Spread;
+use measure::load::{Load, Sample};
 use tokio::time::timeout;
 
-use crate::clients::Client;
-use crate::load::{Load, Sample};
-use crate::report::{Figure, Spread};
+use crate::report::Figure;
 
 /// A turn that takes this long has hung.
 pub const STUCK: Duration = Duration::from_secs(120);

@@ -4,13 +4,12 @@
 
 use anyhow::Result;
 use http::uri::PathAndQuery;
+use measure::Client;
 use prost::Message;
 use tonic::Request;
 use tonic::client::Grpc;
 use tonic::transport::Channel;
 use tonic_prost::ProstCodec;
-
-use super::Client;
 
 #[derive(Message)]
 struct Grant {

@@ -4,13 +4,12 @@ use anyhow::{Context, Error, Result, anyhow, ensure};
 use bytes::Bytes;
 use http::{Request, Response};
 use http_body_util::{BodyExt, Full};
+use measure::once::Once;
 use polylock::Locks;
 use polylock::http::IdempotencyLayer;
 use tokio::sync::{mpsc, oneshot};
 use tower::util::BoxCloneSyncService;
 use tower::{ServiceBuilder, ServiceExt};
-
-use super::once::Once;
 
 pub struct Layered(
     BoxCloneSyncService<Request<Full<Bytes>>, Response<polylock::http::Body>, Error>,

@@ -4,8 +4,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use lockable::LockPool;
-
-use super::Client;
+use measure::Client;
 
 /// It has no settings.
 #[derive(Clone, Default)]

@@ -1,10 +1,9 @@
 //! `GET_LOCK` and `RELEASE_LOCK` through mysql_async.
 
 use anyhow::{Result, ensure};
+use measure::Client;
 use mysql_async::prelude::Queryable;
 use mysql_async::{Opts, OptsBuilder, Pool, PoolConstraints, PoolOpts};
-
-use super::Client;
 
 /// Two prepared statements, on a pooled connection for each lock.
 pub struct GetLock(Pool);

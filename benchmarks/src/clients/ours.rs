@@ -1,10 +1,9 @@
 //! polylock, through its public API.
 
 use anyhow::{Error, Result, ensure};
+use measure::Client;
+use measure::once::Once;
 use polylock::Locks;
-
-use super::Client;
-use super::once::Once;
 
 pub struct Plain(pub Locks);
 

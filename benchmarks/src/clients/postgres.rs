@@ -3,11 +3,10 @@
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use anyhow::{Context, Result, ensure};
+use measure::Client;
+use measure::once::Once;
 use sqlx::postgres::{PgAdvisoryLock, PgAdvisoryLockKey, PgPool, PgPoolOptions};
 use tokio_postgres::{NoTls, Statement};
-
-use super::Client;
-use super::once::Once;
 
 fn cheap_key(name: &str) -> i64 {
     BuildHasherDefault::<DefaultHasher>::default().hash_one(name).cast_signed()

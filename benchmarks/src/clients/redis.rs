@@ -5,14 +5,13 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use distributed_lock_core::{DistributedLock as _, LockHandle, LockProvider};
 use distributed_lock_redis::RedisLockProvider;
+use measure::Client;
+use measure::once::Once;
 use redis::aio::MultiplexedConnection;
 use redis::io::tcp::TcpSettings;
 use redis::{AsyncCommands, AsyncConnectionConfig, IntoConnectionInfo};
 use rslock::LockManager;
 use tokio::time::sleep;
-
-use super::Client;
-use super::once::Once;
 
 /// polylock's default lease.
 const TTL: Duration = Duration::from_secs(10);

@@ -5,17 +5,18 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use futures_util::StreamExt;
+use measure::Client;
+use measure::Spread;
+use measure::load::fresh_name;
 use polylock::connect;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
 use super::Track;
-use crate::clients::Client;
 use crate::clients::ours::Plain;
 use crate::clients::redis::Rslock;
-use crate::load::fresh_name;
 use crate::race::STUCK;
-use crate::report::{Figure, Line, Spread};
+use crate::report::{Figure, Line};
 
 /// Longer than a third of the default lease, so that it takes in a renewal.
 const WINDOW: Duration = Duration::from_millis(3500);

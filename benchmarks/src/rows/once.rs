@@ -3,16 +3,16 @@
 use std::time::Duration;
 
 use anyhow::Result;
+use measure::load::Load;
+use measure::once::{Fresh, Replayed};
 use polylock::connect;
 
 use super::Track;
 use super::races::{OURS, distinct, line};
 use crate::clients::layer::Layered;
-use crate::clients::once::{Fresh, Replayed};
 use crate::clients::ours::Plain;
 use crate::clients::postgres::KeyTable;
 use crate::clients::redis::{self, TwoSets};
-use crate::load::Load;
 use crate::race::{Measure, Race, Role};
 use crate::report::Line;
 use crate::servers::Store;

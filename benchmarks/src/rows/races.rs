@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use measure::load::{Load, Names};
 use polylock::{Guard, connect};
 
 use super::Track;
@@ -13,7 +14,6 @@ use crate::clients::mysql::GetLock;
 use crate::clients::ours::{Fenced, Plain, Update};
 use crate::clients::postgres::{self, Sqlx};
 use crate::clients::redis::{self, DistributedLock, Rslock, WatchLoop};
-use crate::load::{Load, Names};
 use crate::race::{Entrant, Measure, Race, Role};
 use crate::report::{Figure, Line};
 use crate::servers::{Network, Store, with_option};

@@ -3,14 +3,15 @@
 use std::time::Instant;
 
 use anyhow::Result;
+use measure::Client;
+use measure::Spread;
+use measure::load::fresh_name;
+use measure::once::Fresh;
 use polylock::connect;
 
 use super::Track;
-use crate::clients::Client;
-use crate::clients::once::Fresh;
 use crate::clients::ours::{Plain, Update};
-use crate::load::fresh_name;
-use crate::report::{Figure, Line, Spread};
+use crate::report::{Figure, Line};
 
 impl Track<'_> {
     pub(super) async fn round_trips(&self) -> Result<Vec<Line>> {

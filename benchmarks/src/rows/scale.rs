@@ -8,19 +8,20 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use futures_util::{StreamExt, TryStreamExt, stream};
+use measure::Client;
+use measure::Spread;
+use measure::load::fresh_name;
+use measure::once::Fresh;
 use polylock::{Guard, Locks, connect};
 use tokio::sync::Barrier;
 use tokio::task::{JoinSet, spawn_blocking};
 use tokio::time::{sleep, timeout};
 
 use super::Track;
-use crate::clients::Client;
-use crate::clients::once::Fresh;
 use crate::clients::ours::Plain;
 use crate::clients::redis::connection;
-use crate::load::fresh_name;
 use crate::race::STUCK;
-use crate::report::{Figure, Line, Spread};
+use crate::report::{Figure, Line};
 use crate::servers::with_option;
 
 /// The default.

@@ -9,7 +9,7 @@ use anyhow::{Result, ensure};
 use rustix::time::{ClockId, clock_gettime};
 use tokio::task::{JoinSet, spawn_blocking, yield_now};
 
-use crate::clients::Client;
+use crate::Client;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Names {
@@ -166,7 +166,7 @@ fn jain(shares: &[f64]) -> f64 {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::clients::tests::NoLock;
+    use crate::client::tests::NoLock;
 
     #[test]
     fn p99_is_the_99th_of_100() {

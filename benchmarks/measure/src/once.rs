@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use anyhow::{Result, ensure};
 use futures_util::{StreamExt, TryStreamExt, stream};
 
-use super::Client;
+use crate::Client;
 
 /// polylock's `once`, or what people write in its place.
 pub trait Once: Send + Sync + Sized + 'static {
@@ -131,11 +131,24 @@ impl<O: Once> Client for Replayed<O> {
 
 #[cfg(test)]
 mod tests {
-    use super::*;
-    use crate::clients::ours::Plain;
+    use std::collections::HashMap;
+    use std::sync::Arc;
 
-    async fn in_memory(store: &str) -> Fresh<Plain> {
-        Fresh::new(Plain(polylock::connect(&format!("memory://{store}")).await.unwrap()))
+    use tokio::sync::Mutex;
+
+    use super::*;
+
+    #[derive(Clone, Default)]
+    struct Results(Arc<Mutex<HashMap<String, u64>>>);
+
+    impl Once for Results {
+        async fn run(&self, name: &str, work: impl Future<Output = u64> + Send) -> Result<u64> {
+            let mut results = self.0.lock().await;
+            if !results.contains_key(name) {
+                results.insert(name.to_owned(), work.await);
+            }
+            Ok(results[name])
+        }
     }
 
     /// Answers without running the work.
@@ -149,11 +162,12 @@ mod tests {
 
     #[tokio::test]
     async fn a_rival_that_runs_the_work_again_fails_the_turn() {
-        let client = in_memory("one").await;
+        let results = Results::default();
+        let client = Fresh::new(results.clone());
         client.hold("", async {}).await.unwrap();
-        client.check(&in_memory("one").await, "", 0).await.unwrap();
+        client.check(&Fresh::new(results), "", 0).await.unwrap();
         client.hold("", async {}).await.unwrap();
-        let error = client.check(&in_memory("another").await, "", 0).await.unwrap_err();
+        let error = client.check(&Fresh::new(Results::default()), "", 0).await.unwrap_err();
         assert_eq!(error.to_string(), "the work ran twice for one name");
     }
 
