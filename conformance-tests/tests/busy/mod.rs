@@ -84,8 +84,8 @@ pub(crate) async fn simultaneous_runs(url: &str) -> Verdict {
     in_tasks(1000, |n, _| replay(b.clone(), n)).await
 }
 
-/// The server must have room for at most 100 connections.
-pub(crate) async fn six_clients_on_a_full_server(url: &str) -> Verdict {
+/// `room` is the server's limit on connections, and is at most 100.
+pub(crate) async fn six_clients_on_a_full_server(url: &str, room: usize) -> Verdict {
     let (proxy, url) = Proxy::for_url(url)?;
     let clients = try_join_all((0..6).map(|_| polylock::connect(&url))).await?;
     let began = std::time::Instant::now();
@@ -105,7 +105,7 @@ pub(crate) async fn six_clients_on_a_full_server(url: &str) -> Verdict {
     };
     in_tasks(6 * 19, |n, all| task(clients[n % 6].clone(), n, all)).await?;
     let (logins, seconds) = (proxy.counters().total, began.elapsed().as_secs() as usize + 1);
-    assert!(logins > 100, "the server was never full");
+    assert!(logins > room, "the server was never full");
     assert!(logins < 200 + 6 * 8 * seconds, "{logins} logins in {seconds} s");
     Ok(())
 }

@@ -31,7 +31,10 @@ async fn a_semaphore_of_100_admits_100_in_one_client(t: Site) -> Verdict {
 async fn six_clients_that_want_too_many_connections_back_off(t: Site) -> Verdict {
     let t = t.on_own_server().await?;
     t.sql("SET GLOBAL max_connections = 60").await?;
-    busy::six_clients_on_a_full_server(&t.url("")).await
+    busy::six_clients_on_a_full_server(&t.url(""), 60).await?;
+    let refusals = t.sql("SHOW GLOBAL STATUS LIKE 'Connection_errors_max_connections'").await?;
+    assert_ne!(refusals.split('\t').nth(1).ok_or("no counter")?, "0", "no login was refused");
+    Ok(())
 }
 
 async fn one_connection_is_enough_on_a_full_server(t: Site) -> Verdict {

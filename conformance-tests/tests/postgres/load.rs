@@ -53,7 +53,7 @@ async fn a_semaphore_of_100_admits_100_in_one_client(t: Site) -> Verdict {
 
 async fn six_clients_that_want_too_many_connections_back_off(t: Site) -> Verdict {
     let t = on_default_server(&t).await?;
-    busy::six_clients_on_a_full_server(&t.url("")).await
+    busy::six_clients_on_a_full_server(&t.url(""), 100).await
 }
 
 async fn one_connection_is_enough_on_a_full_server(t: Site) -> Verdict {
