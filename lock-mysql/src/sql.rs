@@ -82,7 +82,7 @@ pub(crate) fn held_names(is_mariadb: bool) -> &'static str {
 /// Undoes whatever defaults would change the meaning of a statement, and bounds the client's silence.
 /// MariaDB reads the first comment, and MySQL the second.
 ///
-/// Text goes as plain bytes, since the servers keep names in UTF-8 themselves. With any character set,
+/// Text goes as plain bytes, since the servers keep names in UTF-8 themselves. With any other character set,
 /// MySQL would spend a third of a lock's time converting the names of its slots.
 pub(crate) fn set_up(seconds: u64) -> String {
     format!(

@@ -123,6 +123,7 @@ impl Session {
         mut calls: Vec<(&Expression, Vec<Value>)>,
     ) -> Result<Vec<Option<usize>>> {
         let mut statements = Vec::new();
+        // Each expression is a static, so its address tells it from the others.
         let runs = calls.chunk_by_mut(|a, b| std::ptr::eq(a.0, b.0));
         for group in runs.flat_map(|run| run.chunks_mut(GROUP)) {
             let (expression, is_whole) = (group[0].0, group.len() == GROUP);
