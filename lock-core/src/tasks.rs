@@ -5,8 +5,10 @@ use std::sync::{Arc, OnceLock};
 
 use futures_util::future::BoxFuture;
 use tokio::runtime::Handle;
-use tokio::sync::watch;
+use tokio::sync::{oneshot, watch};
 use tokio_util::task::TaskTracker;
+
+use crate::{Error, Result};
 
 /// Spawns from any thread, inside a runtime or not. With no live runtime the future is dropped.
 #[derive(Clone, Debug)]
@@ -59,6 +61,23 @@ impl Tasks {
             (Some(home), Err(_)) => drop(home.spawn(task)),
             (None, Err(_)) => {}
         }
+    }
+
+    /// For `work` that others may have to wait for. It goes on while the caller does not poll, and ends
+    /// when the caller leaves.
+    pub(crate) async fn run<T: Send + 'static>(
+        &self,
+        work: impl Future<Output = T> + Send + 'static,
+    ) -> Result<T> {
+        let (mut reply, answer) = oneshot::channel();
+        self.spawn(async move {
+            tokio::select! {
+                biased;
+                () = reply.closed() => {}
+                outcome = work => drop(reply.send(outcome)),
+            }
+        });
+        answer.await.map_err(|_| Error::runtime_gone())
     }
 
     /// For a task that [`Self::idle`] waits for.

@@ -50,6 +50,10 @@ impl Clock {
         Self { cluster, readings: [none(), none()] }
     }
 
+    pub(crate) fn close(&self) {
+        self.readings.iter().for_each(|readings| readings.next.close());
+    }
+
     pub(crate) async fn now(self: &Arc<Self>, precision: Precision) -> Result<SystemTime> {
         let this = Arc::clone(self);
         let limit = self.cluster.config.settings.io_timeout() + SECOND;

@@ -30,6 +30,7 @@ pub(crate) const NAME: &str = "etcd";
 
 pub(crate) struct Store {
     cluster: Arc<Cluster>,
+    clock: Arc<Clock>,
     /// Random, and in each of this client's keys.
     id: String,
     session: Arc<Session>,
@@ -53,7 +54,8 @@ impl Store {
             watches: Watches::default(),
             tokens: Tokens::new(cluster.clone(), clock.clone()),
             records: Records::new(cluster.clone(), clock.clone()),
-            inspection: Inspection::new(cluster.clone(), clock),
+            inspection: Inspection::new(cluster.clone(), clock.clone()),
+            clock,
             cluster,
         })
     }
@@ -197,6 +199,8 @@ impl LeaseStore for Store {
     }
 
     async fn close(&self) {
+        self.session.close();
+        self.clock.close();
         self.cluster.close();
     }
 }

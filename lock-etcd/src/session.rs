@@ -48,6 +48,10 @@ impl Session {
         Box::pin(self.renewing.fresh_to_end(async move { this.renew().await })).await
     }
 
+    pub(crate) fn close(&self) {
+        self.renewing.close();
+    }
+
     /// Lets the present lease run out.
     pub(crate) fn retire(&self) {
         *self.present.lock() = None;

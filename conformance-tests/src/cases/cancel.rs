@@ -1,15 +1,18 @@
 //! Clause 6: no dropped future and no timeout leaves a lock without an owner.
 
 use std::future::poll_fn;
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::task::Poll;
 
+use futures_util::FutureExt;
 use lock_core::Locks;
 
 use super::prelude::*;
 
 cases! {
     a_future_that_is_kept_but_not_polled_stops_no_other_locks_renewals: [],
+    many_futures_that_are_kept_but_not_polled_hold_up_no_other_name: [],
+    a_fence_that_is_kept_but_not_polled_holds_up_no_other: [Fencing],
     a_thousand_futures_dropped_at_random_leak_no_lock: [Heavy],
     a_future_dropped_after_any_poll_leaves_no_holder: [],
     a_cancelled_waiter_leaves_no_holder_and_no_waiter: [],
@@ -245,7 +248,7 @@ async fn a_future_that_is_kept_but_not_polled_stops_no_other_locks_renewals(t: F
         sleep(A_WHILE).await;
         let mut acquire = a.lock(polls.to_string()).into_future();
         for _ in 0..polls {
-            if futures_util::FutureExt::now_or_never(&mut acquire).is_some() {
+            if (&mut acquire).now_or_never().is_some() {
                 break;
             }
             sleep(ms(1)).await;
@@ -254,4 +257,34 @@ async fn a_future_that_is_kept_but_not_polled_stops_no_other_locks_renewals(t: F
     }
     sleep(LEASE).await;
     Ok(guard.release().await?)
+}
+
+/// Polls `future` once, and keeps it.
+fn begun<F: IntoFuture>(future: F) -> Pin<Box<F::IntoFuture>> {
+    let mut future = Box::pin(future.into_future());
+    drop(future.as_mut().now_or_never());
+    future
+}
+
+/// A stream's `buffer_unordered` keeps them so, while the body of its loop awaits something else.
+async fn many_futures_that_are_kept_but_not_polled_hold_up_no_other_name(t: Fixture) -> Verdict {
+    let a = t.client_with("io_timeout=60s").await?;
+    let guards = try_join_all((0..40).map(|name| take(a.lock(format!("held {name}"))))).await?;
+    let guard = take(a.lock("held")).await?;
+    let _releases = Vec::from_iter(guards.into_iter().map(|guard| begun(guard.release())));
+    let _attempts = Vec::from_iter((0..40).map(|name| begun(a.lock(name.to_string()))));
+    within(PROMPTLY, "the other calls", async {
+        guard.release().await?;
+        a.lock("other").await?.release().await
+    })
+    .await??;
+    Ok(())
+}
+
+async fn a_fence_that_is_kept_but_not_polled_holds_up_no_other(t: Fixture) -> Verdict {
+    let guard = take(t.client().await?.lock("x")).await?;
+    let _kept = begun(guard.fence());
+    let token = within(PROMPTLY, "a second call", guard.fence()).await??;
+    ensure!(guard.fence().await? == token, "the guard changed its token");
+    Ok(())
 }

@@ -37,7 +37,7 @@ pub(crate) struct Client {
     /// `close` for a moment, since one that it ends may still have a grant to release.
     pub(super) waiting: TaskTracker,
     /// Held by the one task that may scan a semaphore while it waits for the gate.
-    pub(super) semaphore_rescan: Mutex<()>,
+    pub(super) semaphore_rescan: Arc<Mutex<()>>,
     pub(super) draining: Flag,
     /// The lock that `ready` takes.
     pub(super) probe_name: OnceLock<String>,
@@ -60,7 +60,7 @@ impl Client {
             tokens: Tokens::new(&context),
             sweeper: Sweeper::new(&context),
             waiting: TaskTracker::new(),
-            semaphore_rescan: Mutex::new(()),
+            semaphore_rescan: Arc::default(),
             draining: Flag::default(),
             probe_name: OnceLock::new(),
             looks: parking_lot::Mutex::default(),

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use tokio::sync::OnceCell;
 use tokio::time::{Instant, sleep_until, timeout};
 
@@ -187,13 +188,23 @@ impl GuardState {
         self.while_held(self.ask_server()).await
     }
 
-    pub(super) async fn fence(&self) -> Result<u64> {
+    pub(super) async fn fence(self: &Arc<Self>) -> Result<u64> {
         let context = self.context();
         if self.share.lock.mode == Mode::Shared || matches!(self.key().kind(), KeyKind::Slot(_)) {
             let message = "shared and semaphore guards have no token; take an exclusive lock";
             return Err(self.fail(Error::new(ErrorKind::Unsupported, message)));
         }
         context.require(Capability::Fencing).map_err(|error| self.fail(error))?;
+        let state = Arc::clone(self);
+        let mut token = Box::pin(async move { state.token().await });
+        match token.as_mut().now_or_never() {
+            Some(token) => token,
+            // Other callers wait for this draw.
+            None => context.tasks.run(token).await.map_err(|error| self.fail(error))?,
+        }
+    }
+
+    async fn token(&self) -> Result<u64> {
         // Still holding the lock after the draw proves that every later holder draws later.
         let draw = || {
             self.while_held(async {

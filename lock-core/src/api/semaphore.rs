@@ -1,8 +1,10 @@
 //! A semaphore: one lock for each permit, and a gate lock at which waiters queue.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::sync::oneshot;
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::client::Client;
 use crate::key::Key;
@@ -66,7 +68,7 @@ pub(super) async fn acquire(
 async fn rescan(client: &Client, gate: &Key, permits: u16) -> Share {
     loop {
         sleep(RESCAN_PERIOD).await;
-        let _only_scanner = client.semaphore_rescan.lock().await;
+        let _only_scanner = turn_to_rescan(client).await;
         let began = Instant::now();
         let rest = match scan(client, gate, permits, Deadline::now()).await {
             Ok(Scan { permit: Some(permit), .. }) => return permit,
@@ -76,6 +78,24 @@ async fn rescan(client: &Client, gate: &Key, permits: u16) -> Share {
         };
         sleep(rest.max(RESCAN_GAP)).await;
     }
+}
+
+/// The turn ends when the result is dropped, or after `io_timeout` if the waiter is no longer polled.
+async fn turn_to_rescan(client: &Client) -> Option<oneshot::Receiver<()>> {
+    let (turns, limit) =
+        (Arc::clone(&client.semaphore_rescan), client.context.settings.io_timeout());
+    let (mut waiter, turn) = oneshot::channel();
+    client.context.tasks.spawn(async move {
+        let _turn = tokio::select! {
+            biased;
+            () = waiter.closed() => return,
+            turn = turns.lock() => turn,
+        };
+        let (mut end, until_dropped) = oneshot::channel();
+        drop(waiter.send(until_dropped));
+        let _ = timeout(limit, end.closed()).await;
+    });
+    turn.await.ok()
 }
 
 /// What a scan has found, and for how long after it the next one should wait.

@@ -12,7 +12,8 @@ use crate::{Error, Result};
 
 /// Lets many callers share one request to a server.
 ///
-/// The calls run in tasks. A caller that keeps its future without polling it therefore holds up nobody.
+/// The calls run in tasks. A caller that keeps its future without polling it therefore holds up nobody,
+/// provided that each call limits its own time.
 pub struct SharedCall<T> {
     tasks: Tasks,
     state: Arc<State<T>>,
@@ -23,13 +24,6 @@ struct State<T> {
     /// The last answer, and how many calls had begun before its own.
     last: Mutex<Option<(u64, Result<T>)>>,
     closed: Flag,
-}
-
-/// What becomes of a call when its caller has left.
-#[derive(PartialEq)]
-enum Abandoned {
-    Ends,
-    GoesOn,
 }
 
 impl<T: Clone + Send + 'static> SharedCall<T> {
@@ -48,18 +42,20 @@ impl<T: Clone + Send + 'static> SharedCall<T> {
     /// # Cancel safety
     /// Dropping the future ends `call`, and the next caller goes on.
     pub async fn fresh(&self, call: impl Future<Output = Result<T>> + Send + 'static) -> Result<T> {
-        self.run(Abandoned::Ends, self.share(call)).await
+        self.tasks.run(self.until_closed(self.share(call))).await?
     }
 
     /// Like [`Self::fresh`], for a call that must finish even if each of its callers has little time.
     ///
     /// # Cancel safety
-    /// `call` goes on when the future is dropped, so it must limit its own time.
+    /// `call` goes on when the future is dropped.
     pub async fn fresh_to_end(
         &self,
         call: impl Future<Output = Result<T>> + Send + 'static,
     ) -> Result<T> {
-        self.run(Abandoned::GoesOn, self.share(call)).await
+        let (call, (reply, answer)) = (self.until_closed(self.share(call)), oneshot::channel());
+        self.tasks.spawn(async move { drop(reply.send(call.await)) });
+        answer.await.map_err(|_| Error::runtime_gone())?
     }
 
     /// Runs `other` while no call is under way.
@@ -71,11 +67,11 @@ impl<T: Clone + Send + 'static> SharedCall<T> {
         other: impl Future<Output = Result<U>> + Send + 'static,
     ) -> Result<U> {
         let state = Arc::clone(&self.state);
-        self.run(Abandoned::Ends, async move {
+        let in_turn = self.until_closed(async move {
             let _last = state.last.lock().await;
             other.await
-        })
-        .await
+        });
+        self.tasks.run(in_turn).await?
     }
 
     /// Ends the calls that are under way. They and all later ones are `Closed`.
@@ -103,22 +99,18 @@ impl<T: Clone + Send + 'static> SharedCall<T> {
         }
     }
 
-    async fn run<U: Send + 'static>(
-        &self,
-        abandoned: Abandoned,
-        work: impl Future<Output = Result<U>> + Send + 'static,
-    ) -> Result<U> {
-        let (state, (mut reply, answer)) = (Arc::clone(&self.state), oneshot::channel());
-        self.tasks.spawn(async move {
-            let outcome = tokio::select! {
+    fn until_closed<U, F>(&self, work: F) -> impl Future<Output = Result<U>> + use<T, U, F>
+    where
+        F: Future<Output = Result<U>>,
+    {
+        let state = Arc::clone(&self.state);
+        async move {
+            tokio::select! {
                 biased;
                 () = state.closed.wait() => Err(Error::closed()),
-                () = reply.closed(), if abandoned == Abandoned::Ends => return,
                 outcome = work => outcome,
-            };
-            let _ = reply.send(outcome);
-        });
-        answer.await.unwrap_or_else(|_| Err(Error::runtime_gone()))
+            }
+        }
     }
 }
 

@@ -37,7 +37,7 @@ impl<S: DocumentStore> CasEngine<S> {
         Capability::Evict,
     ];
 
-    /// An engine whose renewals run on the present tokio runtime.
+    /// An engine whose requests and renewals run on the present tokio runtime.
     ///
     /// The lease should be [a whole number](Settings::with_lease_rounded_up) of the store's clock steps.
     /// Only then may the clocks of its servers differ by a whole step.

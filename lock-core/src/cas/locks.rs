@@ -1,6 +1,7 @@
 //! Reading and writing the documents of locks.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use parking_lot::Mutex;
 use tokio::sync::broadcast;
@@ -18,7 +19,7 @@ use crate::time::Moment;
 const RELEASES_KEPT: usize = 256;
 
 pub(super) struct Documents<S: DocumentStore> {
-    pub(super) requests: Requests<S>,
+    pub(super) requests: Arc<Requests<S>>,
     /// The latest that is known of locks that have holders. It spares a holder the read before each
     /// write, and tells a contender for how long a holder has not renewed. Any of it may be out of date.
     known: Mutex<HashMap<Key, Snapshot<S::Version>>>,
@@ -27,7 +28,7 @@ pub(super) struct Documents<S: DocumentStore> {
 }
 
 impl<S: DocumentStore> Documents<S> {
-    pub(super) fn new(requests: Requests<S>) -> Self {
+    pub(super) fn new(requests: Arc<Requests<S>>) -> Self {
         Self { requests, known: Mutex::default(), releases: broadcast::Sender::new(RELEASES_KEPT) }
     }
 

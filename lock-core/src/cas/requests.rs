@@ -2,6 +2,7 @@
 //! store has asked for a pause.
 
 use std::error::Error as _;
+use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -13,6 +14,7 @@ use super::snapshot::summary;
 use super::store::{Changes, Content, DocumentId, DocumentKind, DocumentStore, Reading};
 use crate::config::Settings;
 use crate::retry::{Backoff, within};
+use crate::tasks::Tasks;
 use crate::{Error, ErrorKind, KeyKind, Result};
 
 /// How many requests may be under way in each [`Lane`].
@@ -52,12 +54,14 @@ pub(super) struct Requests<S> {
     pub(super) settings: Settings,
     lanes: [Semaphore; 2],
     paused_until: Mutex<Instant>,
+    tasks: Tasks,
 }
 
 impl<S: DocumentStore> Requests<S> {
-    pub(super) fn new(store: S, settings: &Settings) -> Self {
+    pub(super) fn new(store: S, settings: &Settings) -> Arc<Self> {
         let lanes = [Semaphore::new(AT_ONCE), Semaphore::new(AT_ONCE)];
-        Self { store, settings: settings.clone(), lanes, paused_until: Mutex::new(Instant::now()) }
+        let (paused_until, tasks) = (Mutex::new(Instant::now()), Tasks::on_this_runtime());
+        Arc::new(Self { store, settings: settings.clone(), lanes, paused_until, tasks })
     }
 
     /// The resolution of the store's clock, in the milliseconds that documents count in.
@@ -65,19 +69,29 @@ impl<S: DocumentStore> Requests<S> {
         (self.store.clock_step().as_nanos().div_ceil(1_000_000) as u64).max(1)
     }
 
-    async fn send<T>(&self, lane: Lane, request: impl Future<Output = Result<T>>) -> Result<T> {
+    /// The request has a task of its own, so that a caller who stops polling keeps no place in the lane.
+    async fn send<T, F>(
+        self: &Arc<Self>,
+        lane: Lane,
+        request: impl FnOnce(Arc<Self>) -> F,
+    ) -> Result<T>
+    where
+        T: Send + 'static,
+        F: Future<Output = Result<T>> + Send + 'static,
+    {
+        let (this, request) = (Arc::clone(self), request(Arc::clone(self)));
         let limit = Instant::now() + self.settings.io_timeout();
-        within(self.settings.io_timeout(), async {
-            let _permit = self.lanes[lane as usize].acquire().await;
-            self.wait_out_pause(limit).await?;
+        let in_turn = within(self.settings.io_timeout(), async move {
+            let _permit = this.lanes[lane as usize].acquire().await;
+            this.wait_out_pause(limit).await?;
             request.await.inspect_err(|error| {
                 if let Some(SlowDown(pause)) = error.source().and_then(|it| it.downcast_ref()) {
-                    let mut until = self.paused_until.lock();
+                    let mut until = this.paused_until.lock();
                     *until = until.max(Instant::now() + *pause);
                 }
             })
-        })
-        .await
+        });
+        self.tasks.run(in_turn).await?
     }
 
     async fn wait_out_pause(&self, limit: Instant) -> Result<()> {
@@ -91,32 +105,39 @@ impl<S: DocumentStore> Requests<S> {
         }
     }
 
-    pub(super) async fn get(&self, lane: Lane, id: &DocumentId) -> Result<Reading<S::Version>> {
-        self.send(lane, self.store.get(id)).await
+    pub(super) async fn get(
+        self: &Arc<Self>,
+        lane: Lane,
+        id: &DocumentId,
+    ) -> Result<Reading<S::Version>> {
+        let id = id.clone();
+        self.send(lane, async move |it| it.store.get(&id).await).await
     }
 
     /// Puts `body` in place of `version`. An empty one is not kept if the store can delete.
     pub(super) async fn write(
-        &self,
+        self: &Arc<Self>,
         lane: Lane,
         id: &DocumentId,
         version: Option<&S::Version>,
         mut body: Body,
     ) -> Result<Written<S::Version>> {
+        let (id, version) = (id.clone(), version.cloned());
         if !body.is_empty() {
             body.key = Some(id.key.as_str().to_owned());
         } else if self.store.can_delete() {
-            let Some(version) = version else { return Ok(Written::Applied(None)) };
+            let Some(version) = version.clone() else { return Ok(Written::Applied(None)) };
             // Other programs expect their lock to stay, and may lack the right to create it.
             if id.key.kind() != KeyKind::Raw {
-                let is_deleted = self.send(lane, self.store.delete(id, version)).await?;
+                let delete = async move |it: Arc<Self>| it.store.delete(&id, &version).await;
+                let is_deleted = self.send(lane, delete).await?;
                 return Ok(if is_deleted { Written::Applied(None) } else { Written::Refused });
             }
         }
         let content = Content { holder: summary(&body.holders), body: body.encode() };
-        let request = match version {
-            Some(version) => self.store.replace(id, version, &content),
-            None => self.store.create(id, &content),
+        let request = async move |it: Arc<Self>| match &version {
+            Some(version) => it.store.replace(&id, version, &content).await,
+            None => it.store.create(&id, &content).await,
         };
         Ok(self
             .send(lane, request)
@@ -125,10 +146,15 @@ impl<S: DocumentStore> Requests<S> {
     }
 
     /// All of this namespace's documents of one kind.
-    pub(super) async fn list(&self, kind: DocumentKind) -> Result<Vec<Reading<S::Version>>> {
+    pub(super) async fn list(
+        self: &Arc<Self>,
+        kind: DocumentKind,
+    ) -> Result<Vec<Reading<S::Version>>> {
         let (mut readings, mut next) = (Vec::new(), None::<String>);
         loop {
-            let request = self.store.list(self.settings.namespace(), kind, next.as_deref());
+            let request = async move |it: Arc<Self>| {
+                it.store.list(it.settings.namespace(), kind, next.as_deref()).await
+            };
             let page = self.send(Lane::Others, request).await?;
             readings.extend(page.readings);
             next = page.next;
@@ -139,11 +165,12 @@ impl<S: DocumentStore> Requests<S> {
     }
 
     pub(super) async fn watch(
-        &self,
+        self: &Arc<Self>,
         id: &DocumentId,
         version: &S::Version,
     ) -> Result<Changes<S::Version>> {
-        self.send(Lane::Others, self.store.watch(id, version)).await
+        let (id, version) = (id.clone(), version.clone());
+        self.send(Lane::Others, async move |it| it.store.watch(&id, &version).await).await
     }
 
     pub(super) fn races(&self) -> Races {

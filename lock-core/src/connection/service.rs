@@ -74,7 +74,8 @@ impl Service {
     }
 
     pub(super) async fn close(&self) {
-        self.state.lock().await.close();
+        let state = Arc::clone(&self.state);
+        let _ = self.context.tasks.run(async move { state.lock().await.close() }).await;
     }
 
     async fn serve<T, F>(&self, call: F) -> Result<T>

@@ -11,6 +11,7 @@ use futures_util::FutureExt;
 use futures_util::future::try_join_all;
 use lock_core::{Error, ErrorKind, Result};
 use redis::Pipeline;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::connection::Connection;
 use super::keyspace::{Keyspace, TESTED_NAMES};
@@ -42,22 +43,22 @@ impl Connection {
         let ask = async move |it: Arc<Self>| {
             Ok(it.keyspace.allows_merging(locks, it.test_keyspace()).await)
         };
-        self.to_end(ask).await.unwrap_or(false)
+        self.in_turn(ask).await.unwrap_or(false)
     }
 
     /// What the latest test on this connection found. The first call may run one.
     pub(crate) async fn keyspace(self: &Arc<Self>) -> Result<Keyspace> {
-        self.to_end(async |it| it.keyspace.latest(it.test_keyspace()).await).await
+        self.in_turn(async |it| it.keyspace.latest(it.test_keyspace()).await).await
     }
 
     /// Whether a test has found servers that know nothing of each other.
     pub(super) async fn has_several_servers(self: &Arc<Self>) -> Result<bool> {
-        self.to_end(async |it| Ok(it.keyspace.has_several_servers().await)).await
+        self.in_turn(async |it| Ok(it.keyspace.has_several_servers().await)).await
     }
 
     /// Takes in what a refusal has shown.
     pub(super) async fn correct_keyspace(self: &Arc<Self>, found: Keyspace) -> Result<()> {
-        self.to_end(async move |it| {
+        self.in_turn(async move |it| {
             it.keyspace.correct(found).await;
             Ok(())
         })
@@ -66,7 +67,7 @@ impl Connection {
 
     /// Moves a call on the cache to a task if it has to wait. Such calls take turns, so a caller that
     /// stopped polling its own would hold up all the others, renewals among them.
-    async fn to_end<T, F>(self: &Arc<Self>, call: impl FnOnce(Arc<Self>) -> F) -> Result<T>
+    async fn in_turn<T, F>(self: &Arc<Self>, call: impl FnOnce(Arc<Self>) -> F) -> Result<T>
     where
         T: Send + 'static,
         F: Future<Output = Result<T>> + Send + 'static,
@@ -75,8 +76,8 @@ impl Connection {
         if let Some(outcome) = call.as_mut().now_or_never() {
             return outcome;
         }
-        let outcome = self.dialer.runtime.spawn(call).await;
-        outcome.unwrap_or_else(|_| Err(unavailable("the connection was closed")))
+        let task = AbortOnDropHandle::new(self.dialer.runtime.spawn(call));
+        task.await.unwrap_or_else(|_| Err(unavailable("the connection was closed")))
     }
 
     /// Counts in scripts that each have another name's key first.
