@@ -136,8 +136,9 @@ impl Plan {
         // Logins are spaced out after a refusal.
         let logins = if self.backend.has_small_server() { self.io_timeout / 2 } else { 0 };
         // A write takes a read too, and both are repeated after a pause if another write came first.
+        // Two such pauses take up to 6 ms, whatever the latency.
         let races =
-            if matches!(self.backend, Backend::Documents(_)) { 30 * self.latency } else { 0 };
+            if matches!(self.backend, Backend::Documents(_)) { 6 + 30 * self.latency } else { 0 };
         2 + 20 * self.latency + logins + races
     }
 

@@ -26,6 +26,7 @@ enum Kind {
     OneLock,
     ReadersAndWriters,
     ManyLocks,
+    TriesOfOverlappingNames,
     Fencing,
     Semaphore,
     Once,
@@ -42,7 +43,9 @@ impl Workload {
         let locks = [OneLock, ReadersAndWriters, ManyLocks, Fencing, Semaphore];
         let records = [Once, OnceAndForget, AtMostOnce, Updates, UpdatesAndRemovals];
         Self {
-            kinds: some_of(&[&locks[..], &locks, &records, &[Election]].concat()),
+            kinds: some_of(
+                &[&locks[..], &locks, &records, &[Election, TriesOfOverlappingNames]].concat(),
+            ),
             lease,
             longest_pause: pick(&[4, lease, lease]),
             longest_work: pick(&[30, lease / 2, 2 * lease]),
@@ -64,6 +67,11 @@ impl Workload {
                 names.sort_unstable();
                 names.dedup();
                 return Call { names, mode: pick(&[Mode::Exclusive, any_mode]), ..call };
+            }
+            // With no pause, so that each may meet what the one before has left on its second name.
+            Kind::TriesOfOverlappingNames => {
+                let names = pick(&[&LOCKS[..2], &LOCKS[1..2]]).to_vec();
+                return Call { names, pause: 0, timeout: Some(0), ..call };
             }
             Kind::Fencing => {
                 let (names, fence) = (vec![pick(&LOCKS[..2])], Some(pick(&[0, call.work])));
