@@ -1,8 +1,10 @@
 //! Where the library's own tasks run, and how to wait for those that must finish.
 
 use std::future::poll_fn;
+use std::panic::{AssertUnwindSafe, resume_unwind};
 use std::sync::{Arc, OnceLock};
 
+use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use tokio::runtime::Handle;
 use tokio::sync::{oneshot, watch};
@@ -64,7 +66,7 @@ impl Tasks {
     }
 
     /// For `work` that others may have to wait for. It goes on while the caller does not poll, and ends
-    /// when the caller leaves.
+    /// when the caller leaves. A panic in it is the caller's.
     pub(crate) async fn run<T: Send + 'static>(
         &self,
         work: impl Future<Output = T> + Send + 'static,
@@ -74,10 +76,13 @@ impl Tasks {
             tokio::select! {
                 biased;
                 () = reply.closed() => {}
-                outcome = work => drop(reply.send(outcome)),
+                outcome = AssertUnwindSafe(work).catch_unwind() => drop(reply.send(outcome)),
             }
         });
-        answer.await.map_err(|_| Error::runtime_gone())
+        Ok(answer
+            .await
+            .map_err(|_| Error::runtime_gone())?
+            .unwrap_or_else(|panic| resume_unwind(panic)))
     }
 
     /// For a task that [`Self::idle`] waits for.
@@ -104,4 +109,15 @@ pub(crate) async fn on_cancel<T>(
         poll
     })
     .await
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    #[should_panic = "a store's bug"]
+    async fn a_panic_reaches_the_caller() {
+        let _ = Tasks::on_this_runtime().run(async { panic!("a store's bug") }).await;
+    }
 }

@@ -19,6 +19,8 @@ struct State {
     /// A bit for each write to come, the lowest first: whether the network holds it up.
     delays: u32,
     held_up: Vec<Swap>,
+    /// Whether the client's runtime shuts down before a write is answered.
+    shuts_down: bool,
 }
 
 #[async_trait]
@@ -29,7 +31,7 @@ impl RecordStore for Store {
 
     async fn swap(&self, swap: &Swap) -> Result<bool> {
         tokio::task::yield_now().await;
-        let State { record, delays, held_up } = &mut *self.0.lock();
+        let State { record, delays, held_up, shuts_down } = &mut *self.0.lock();
         let is_held_up = *delays & 1 == 1;
         *delays >>= 1;
         if is_held_up {
@@ -40,7 +42,7 @@ impl RecordStore for Store {
         if applies {
             *record = swap.new.as_ref().map(|new| StoredRecord::new(&new.version, &*new.body));
         }
-        Ok(applies)
+        if *shuts_down { Err(Error::new(ErrorKind::Closed, "shut down")) } else { Ok(applies) }
     }
 }
 
@@ -142,7 +144,7 @@ async fn an_update_goes_on_when_another_creates_the_record_during_an_outage() {
     let mut created = elsewhere.0.lock().record.take();
     let add_ten = |old: Option<u32>| {
         if let Some(record) = created.take() {
-            *store.0.lock() = State { record: Some(record), delays: 1, held_up: Vec::new() };
+            *store.0.lock() = State { record: Some(record), delays: 1, ..State::default() };
         }
         old.unwrap_or(0) + 10
     };
@@ -177,4 +179,15 @@ async fn a_run_that_never_began_leaves_the_mark_of_an_earlier_one() {
             break;
         }
     }
+}
+
+#[tokio::test]
+async fn a_write_that_is_cut_short_by_a_shutdown_is_in_doubt() {
+    let store = Store::default();
+    let locks = client(&store);
+    locks.record("r").update(|_| 0).await.unwrap();
+    store.0.lock().shuts_down = true;
+    let error = locks.record("r").update(|_| 1).await.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::OutcomeUnknown);
+    assert_eq!(locks.record("r").get().await.unwrap(), Some(1));
 }

@@ -197,10 +197,14 @@ impl GuardState {
         context.require(Capability::Fencing).map_err(|error| self.fail(error))?;
         let state = Arc::clone(self);
         let mut token = Box::pin(async move { state.token().await });
-        match token.as_mut().now_or_never() {
-            Some(token) => token,
-            // Other callers wait for this draw.
-            None => context.tasks.run(token).await.map_err(|error| self.fail(error))?,
+        // A known token, or one from memory, needs no task. Any other does, since other callers wait for it.
+        if let Some(token) = token.as_mut().now_or_never() {
+            return token;
+        }
+        tokio::select! {
+            biased;
+            token = context.tasks.run(token) => token.map_err(|error| self.fail(error))?,
+            error = self.ended() => Err(error),
         }
     }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::oneshot;
+use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::client::Client;
@@ -80,8 +80,9 @@ async fn rescan(client: &Client, gate: &Key, permits: u16) -> Share {
     }
 }
 
-/// The turn ends when the result is dropped, or after `io_timeout` if the waiter is no longer polled.
-async fn turn_to_rescan(client: &Client) -> Option<oneshot::Receiver<()>> {
+/// The turn lasts until the result is dropped, and for at most `io_timeout`. A task hands it out, and
+/// passes over a waiter that is no longer polled.
+async fn turn_to_rescan(client: &Client) -> Option<mpsc::Sender<()>> {
     let (turns, limit) =
         (Arc::clone(&client.semaphore_rescan), client.context.settings.io_timeout());
     let (mut waiter, turn) = oneshot::channel();
@@ -91,11 +92,13 @@ async fn turn_to_rescan(client: &Client) -> Option<oneshot::Receiver<()>> {
             () = waiter.closed() => return,
             turn = turns.lock() => turn,
         };
-        let (mut end, until_dropped) = oneshot::channel();
-        drop(waiter.send(until_dropped));
-        let _ = timeout(limit, end.closed()).await;
+        let (turn, mut signs) = mpsc::channel(1);
+        drop(waiter.send(turn));
+        if timeout(RESCAN_GAP, signs.recv()).await.is_ok() {
+            let _ = timeout(limit, signs.recv()).await;
+        }
     });
-    turn.await.ok()
+    turn.await.ok().inspect(|turn| _ = turn.try_send(()))
 }
 
 /// What a scan has found, and for how long after it the next one should wait.

@@ -91,7 +91,8 @@ impl<S: DocumentStore> Requests<S> {
                 }
             })
         });
-        self.tasks.run(in_turn).await?
+        // The task's own limit does not fire while its runtime is blocked, and the caller's may not be.
+        within(self.settings.io_timeout(), self.tasks.run(in_turn)).await?
     }
 
     async fn wait_out_pause(&self, limit: Instant) -> Result<()> {

@@ -74,6 +74,9 @@ impl Service {
     }
 
     pub(super) async fn close(&self) {
+        if let Ok(mut state) = self.state.try_lock() {
+            return state.close();
+        }
         let state = Arc::clone(&self.state);
         let _ = self.context.tasks.run(async move { state.lock().await.close() }).await;
     }

@@ -171,6 +171,10 @@ impl RecordCell {
         };
         let doubt = match first {
             Err(error) if error.is(ErrorKind::Unavailable) => error,
+            // The client's runtime has shut down, perhaps with the write under way.
+            Err(error) if error.is(ErrorKind::Closed) && !self.context.closed.is_set() => {
+                return Err(self.unknown(error));
+            }
             Err(error) => return Err(self.fail(error)),
             Ok(is_applied) => return Ok(if is_applied { Sent::Applied } else { Sent::Refused }),
         };

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use polylock::memory::Store;
 use polylock::{ErrorKind, connect};
 use tokio::time::{Instant, sleep, timeout};
@@ -23,18 +24,18 @@ async fn timeouts_and_max_hold_follow_the_paused_clock() {
 
 /// The waiters of one client take turns at looking for a free permit.
 #[tokio::test(start_paused = true)]
-async fn a_semaphores_waiter_that_is_no_longer_polled_gives_up_its_turn() {
+async fn semaphore_waiters_that_are_no_longer_polled_give_up_their_turns() {
     let locks = connect("memory://").await.unwrap();
     let _first = locks.semaphore("s", 1).await.unwrap();
     let second = locks.semaphore("s", 2).await.unwrap();
     let _at_the_gate = tokio::spawn(locks.semaphore("s", 1).into_future());
     sleep(Duration::from_millis(500)).await;
-    let mut kept = locks.semaphore("s", 1).into_future();
+    let mut kept = join_all((0..30).map(|_| locks.semaphore("s", 1).into_future()));
     assert!(timeout(Duration::from_millis(1050), &mut kept).await.is_err());
     let more = tokio::spawn(locks.semaphore("s", 2).into_future());
     sleep(Duration::from_millis(500)).await;
     second.release().await.unwrap();
-    timeout(Duration::from_secs(60), more).await.unwrap().unwrap().unwrap().check().unwrap();
+    timeout(Duration::from_secs(15), more).await.unwrap().unwrap().unwrap().check().unwrap();
 }
 
 #[tokio::test]
