@@ -98,6 +98,11 @@ impl Dialect for Mysql {
         64
     }
 
+    /// Half a batch, so that the server works on one half while the client prepares the other.
+    fn busy_connection(&self) -> usize {
+        self.batch_size() / 2
+    }
+
     /// A waiter loses its place in the queue when it asks again.
     fn longest_wait(&self) -> Duration {
         Duration::from_secs(24 * 3600)

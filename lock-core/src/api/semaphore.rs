@@ -92,6 +92,7 @@ async fn turn_to_rescan(client: &Client) -> Option<mpsc::Sender<()>> {
             () = waiter.closed() => return,
             turn = turns.lock() => turn,
         };
+        // A message says that the waiter has taken its turn, and closing that it has finished.
         let (turn, mut signs) = mpsc::channel(1);
         drop(waiter.send(turn));
         if timeout(RESCAN_GAP, signs.recv()).await.is_ok() {

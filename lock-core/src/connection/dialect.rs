@@ -119,6 +119,12 @@ pub trait Dialect: Send + Sync + 'static {
         1
     }
 
+    /// How many attempts and releases may be under way on a connection before a second one shares the
+    /// work. Set it if locks cost the server enough to keep one of its threads busy.
+    fn busy_connection(&self) -> usize {
+        usize::MAX
+    }
+
     /// How long one [`LockConnection::wait_lock`] may block. During a longer one than a lease, the
     /// engine checks on the service connection that the server still answers.
     fn longest_wait(&self) -> Duration;

@@ -169,10 +169,11 @@ impl RecordCell {
             Some(outcome) => outcome,
             None => store.swap(swap).await,
         };
+        let is_gone = || !self.context.closed.is_set() || self.context.check_runtime().is_err();
         let doubt = match first {
             Err(error) if error.is(ErrorKind::Unavailable) => error,
             // The client's runtime has shut down, perhaps with the write under way.
-            Err(error) if error.is(ErrorKind::Closed) && !self.context.closed.is_set() => {
+            Err(error) if error.is(ErrorKind::Closed) && is_gone() => {
                 return Err(self.unknown(error));
             }
             Err(error) => return Err(self.fail(error)),

@@ -18,6 +18,7 @@ pub(crate) struct Caps {
     pub(crate) max_connections: usize,
     pub(crate) max_locks: usize,
     pub(crate) locks_per_connection: usize,
+    pub(crate) busy_connection: usize,
     pub(crate) prefers_own_connections: bool,
 }
 
@@ -99,6 +100,21 @@ impl Connections {
         locks_per_connection == 1 || (prefers_own_connections && self.guards <= self.most())
     }
 
+    /// Whether `count` connections leave so many for waits that one of them may be there only for speed.
+    fn can_spare(&self, count: usize) -> bool {
+        self.server_room == ServerRoom::Enough && count * 4 <= self.most()
+    }
+
+    /// Whether one connection has all the attempts, and is busy.
+    pub(super) fn wants_second(&self) -> bool {
+        let mut for_attempts = self.by_id.values().filter(|usage| usage.wait.is_none());
+        let is_busy =
+            |only: &Usage| only.pending >= self.caps.busy_connection && !only.is_logging_in;
+        for_attempts.next().is_some_and(is_busy)
+            && for_attempts.next().is_none()
+            && self.can_spare(self.by_id.len() + 1)
+    }
+
     /// `None` if no further connection is allowed.
     fn place_on_new(&self, most_logins: usize) -> Option<Placement> {
         let most_logins = if self.server_room == ServerRoom::Enough { most_logins } else { 1 };
@@ -126,9 +142,17 @@ impl Connections {
         });
         let is_own = self.gives_own_connections();
         // The first that fits, so that attempts are batched and later connections stay free.
-        let first_fit = usable.clone().find(|(_, usage)| {
+        let mut fits = usable.clone().filter(|(_, usage)| {
             let has_room = usage.keys.len() < self.caps.locks_per_connection;
             usage.keys.is_empty() || (has_room && !is_own && !usage.is_private)
+        });
+        // If that one is busy, the next shares its work. No attempt waits for a login just for speed.
+        let first_fit = fits.next().map(|(id, first)| {
+            let may_share =
+                first.pending >= self.caps.busy_connection && self.can_spare(self.by_id.len());
+            let second = may_share.then(|| fits.next()).flatten();
+            let second = second.filter(|(_, it)| !it.is_logging_in && it.pending < first.pending);
+            Placement::On(*second.map_or(id, |(id, _)| id))
         });
         let least_used = || {
             let usable = usable.clone().filter(|_| self.caps.locks_per_connection > 1);
@@ -136,9 +160,8 @@ impl Connections {
             let least = usable.rev().min_by_key(|(_, usage)| (usage.commits, usage.keys.len()));
             least.map(|(&id, _)| Placement::On(id))
         };
-        let placement = first_fit
-            .map(|(&id, _)| Placement::On(id))
-            .or_else(|| self.place_on_new(if is_own { MOST_LOGINS } else { usize::MAX }));
+        let placement =
+            first_fit.or_else(|| self.place_on_new(if is_own { MOST_LOGINS } else { usize::MAX }));
         let placement = match is_own {
             true => placement.or_else(|| self.make_room()).or_else(least_used),
             false => placement.or_else(least_used).or_else(|| self.make_room()),

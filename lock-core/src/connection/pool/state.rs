@@ -84,6 +84,8 @@ pub(super) struct PoolState<J> {
     last_release: Instant,
     /// The last number that was given to a connection or a wait.
     counter: u64,
+    /// Set from opening a connection for speed until a login succeeds, so that a failure is not repeated.
+    has_tried_second: bool,
     is_closed: bool,
 }
 
@@ -96,6 +98,7 @@ impl<J> PoolState<J> {
             queue: BTreeMap::new(),
             last_release: now,
             counter: FIRST_CONNECTION,
+            has_tried_second: false,
             is_closed: false,
         }
     }
@@ -143,6 +146,7 @@ impl<J> PoolState<J> {
             }
             Event::LoggedIn(connection) => {
                 self.change(connection, |usage| usage.is_logging_in = false);
+                self.has_tried_second = false;
                 let open = self.open_connections();
                 if matches!(self.connections.server_room, ServerRoom::AtLeast(known) if open > known)
                 {
@@ -204,6 +208,10 @@ impl<J> PoolState<J> {
             };
             let Some((targets, job)) = self.queue.remove(&id) else { return };
             self.assign(connection, &targets, job, effects);
+            if !self.has_tried_second && self.connections.wants_second() {
+                self.has_tried_second = true;
+                self.open(effects);
+            }
         }
     }
 

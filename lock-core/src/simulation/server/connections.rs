@@ -92,6 +92,10 @@ impl Dialect for ModelDialect {
         self.options.batch_size
     }
 
+    fn busy_connection(&self) -> usize {
+        self.options.batch_size
+    }
+
     fn batch_size(&self) -> usize {
         self.options.batch_size
     }

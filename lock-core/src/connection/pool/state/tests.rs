@@ -22,6 +22,7 @@ impl Pool {
         Self::with(Caps {
             max_connections,
             max_locks: 3,
+            busy_connection: usize::MAX,
             locks_per_connection,
             prefers_own_connections,
         })
@@ -33,7 +34,18 @@ impl Pool {
             max_connections: lock_connections + 1,
             max_locks: 100,
             locks_per_connection: 100,
+            busy_connection: usize::MAX,
             prefers_own_connections: true,
+        })
+    }
+
+    fn busy_at_two(max_connections: usize) -> Self {
+        Self::with(Caps {
+            max_connections,
+            max_locks: 100,
+            locks_per_connection: 100,
+            busy_connection: 2,
+            prefers_own_connections: false,
         })
     }
 
@@ -53,6 +65,10 @@ impl Pool {
         self.send(Event::Attempt(self.next_id, targets(name), name))
     }
 
+    fn attempts(&mut self, names: &[&'static str]) -> String {
+        names.iter().map(|name| self.attempt(name)).collect()
+    }
+
     fn granted(&mut self, connection: ConnectionId) -> String {
         self.send(Event::Tried(connection, 1, &[]))
     }
@@ -70,6 +86,24 @@ fn a_connection_never_takes_a_lock_that_it_has() {
     assert_eq!(pool.attempt("a"), "[Send(0, a)]");
     assert_eq!(pool.attempt("b"), "[Send(0, b)]");
     assert_eq!(pool.attempt("a"), "[Open(1), Send(1, a)]");
+}
+
+#[test]
+fn a_busy_connection_shares_its_work_with_one_other_once_that_has_logged_in() {
+    let mut pool = Pool::busy_at_two(20);
+    assert_eq!(pool.attempts(&["a", "b", "c"]), "[Send(0, a)][Send(0, b), Open(1)][Send(0, c)]");
+    pool.send(Event::LoggedIn(1));
+    let spread = "[Send(1, d)][Send(1, e)][Send(1, f)][Send(0, g)][Send(1, h)]";
+    assert_eq!(pool.attempts(&["d", "e", "f", "g", "h"]), spread);
+}
+
+#[test]
+fn a_busy_connection_goes_on_alone_in_a_small_pool_or_after_a_failed_login() {
+    assert_eq!(Pool::busy_at_two(8).attempts(&["a", "b"]), "[Send(0, a)][Send(0, b)]");
+    let mut pool = Pool::busy_at_two(20);
+    pool.attempts(&["a", "b"]);
+    assert_eq!(pool.send(Event::Ended(1, Some(Error::silence()))), "[Close(1)]");
+    assert_eq!(pool.attempts(&["c", "d"]), "[Send(0, c)][Send(0, d)]");
 }
 
 #[test]
