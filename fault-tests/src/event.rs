@@ -63,6 +63,11 @@ pub(crate) struct Usage {
     pub(crate) descriptors: u64,
 }
 
+impl Usage {
+    /// Tasks, and descriptors, of a client that has nothing left to do and a full pool of connections.
+    pub(crate) const MOST_AT_REST: u64 = 50;
+}
+
 /// A `guard` is a number that is unique in its process.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Event {

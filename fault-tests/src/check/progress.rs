@@ -13,8 +13,6 @@ const GAUGES: [Gauge; 3] = [
     ("tasks", |usage| usage.tasks, 10),
     ("connections and files", |usage| usage.descriptors, 10),
 ];
-/// Tasks, and descriptors, of a client that has nothing left to do and a full pool of connections.
-const MOST_AT_REST: u64 = 50;
 
 pub(super) fn check(history: &History, assessment: &mut Assessment) {
     let is_on_long_lock = |guard: &&Guard| matches!(guard.names[..], [Name::LongLock(_)]);
@@ -37,7 +35,7 @@ pub(super) fn check(history: &History, assessment: &mut Assessment) {
                 Rule::Recovery,
                 format!("process {index} could not use everything at the end"),
             ),
-            Some(left) if left.tasks.max(left.descriptors) > MOST_AT_REST => {
+            Some(left) if left.tasks.max(left.descriptors) > Usage::MOST_AT_REST => {
                 timeless(Rule::FlatUsage, format!("process {index} still had {left:?} at rest"));
             }
             Some(_) => {}

@@ -112,6 +112,11 @@ async fn live(part: Part, log: Log, phase: Receiver<Phase>) -> Result {
     client.log.write(&Event::Rested);
     client.reaches(Phase::Sweep).await;
     task().await?.sweep().await?;
+    // Redlock answers with a majority, so the sweep's calls to a slower server may still be under way.
+    let give_up = tokio::time::Instant::now() + client.locks.settings().lease();
+    while usage()?.tasks > Usage::MOST_AT_REST && tokio::time::Instant::now() < give_up {
+        sleep(10 * MS).await;
+    }
     client.log.write(&Event::Swept(usage()?));
     std::future::pending().await
 }
