@@ -99,7 +99,7 @@ impl Dialect for Mysql {
     }
 
     /// Half a batch, so that the server works on one half while the client prepares the other.
-    fn busy_connection(&self) -> usize {
+    fn busy_threshold(&self) -> usize {
         self.batch_size() / 2
     }
 

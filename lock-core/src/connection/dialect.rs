@@ -121,7 +121,7 @@ pub trait Dialect: Send + Sync + 'static {
 
     /// How many attempts and releases may be under way on a connection before a second one shares the
     /// work. Set it if locks cost the server enough to keep one of its threads busy.
-    fn busy_connection(&self) -> usize {
+    fn busy_threshold(&self) -> usize {
         usize::MAX
     }
 

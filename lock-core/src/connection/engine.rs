@@ -46,7 +46,7 @@ impl ConnectionEngine {
             max_connections: limits.max_connections,
             max_locks: limits.max_locks(dialect.default_max_locks()),
             locks_per_connection: dialect.locks_per_connection().max(1),
-            busy_connection: dialect.busy_connection().max(1),
+            busy_threshold: dialect.busy_threshold().max(1),
             prefers_own_connections: dialect.prefers_own_connections(),
         };
         let service = Arc::new(Service::new(Arc::new(EngineContext::new(dialect, settings))));

@@ -169,11 +169,13 @@ impl RecordCell {
             Some(outcome) => outcome,
             None => store.swap(swap).await,
         };
-        let is_gone = || !self.context.closed.is_set() || self.context.check_runtime().is_err();
+        // `Closed` has two causes: `close`, and the end of the runtime.
+        let may_be_shutdown =
+            || !self.context.closed.is_set() || self.context.check_runtime().is_err();
         let doubt = match first {
             Err(error) if error.is(ErrorKind::Unavailable) => error,
             // The client's runtime has shut down, perhaps with the write under way.
-            Err(error) if error.is(ErrorKind::Closed) && is_gone() => {
+            Err(error) if error.is(ErrorKind::Closed) && may_be_shutdown() => {
                 return Err(self.unknown(error));
             }
             Err(error) => return Err(self.fail(error)),

@@ -18,7 +18,7 @@ pub(crate) struct Caps {
     pub(crate) max_connections: usize,
     pub(crate) max_locks: usize,
     pub(crate) locks_per_connection: usize,
-    pub(crate) busy_connection: usize,
+    pub(crate) busy_threshold: usize,
     pub(crate) prefers_own_connections: bool,
 }
 
@@ -109,7 +109,7 @@ impl Connections {
     pub(super) fn wants_second(&self) -> bool {
         let mut for_attempts = self.by_id.values().filter(|usage| usage.wait.is_none());
         let is_busy =
-            |only: &Usage| only.pending >= self.caps.busy_connection && !only.is_logging_in;
+            |only: &Usage| only.pending >= self.caps.busy_threshold && !only.is_logging_in;
         for_attempts.next().is_some_and(is_busy)
             && for_attempts.next().is_none()
             && self.can_spare(self.by_id.len() + 1)
@@ -149,7 +149,7 @@ impl Connections {
         // If that one is busy, the next shares its work. No attempt waits for a login just for speed.
         let first_fit = fits.next().map(|(id, first)| {
             let may_share =
-                first.pending >= self.caps.busy_connection && self.can_spare(self.by_id.len());
+                first.pending >= self.caps.busy_threshold && self.can_spare(self.by_id.len());
             let second = may_share.then(|| fits.next()).flatten();
             let second = second.filter(|(_, it)| !it.is_logging_in && it.pending < first.pending);
             Placement::On(*second.map_or(id, |(id, _)| id))

@@ -92,7 +92,7 @@ impl Dialect for ModelDialect {
         self.options.batch_size
     }
 
-    fn busy_connection(&self) -> usize {
+    fn busy_threshold(&self) -> usize {
         self.options.batch_size
     }
 

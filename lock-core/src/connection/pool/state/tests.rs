@@ -22,7 +22,7 @@ impl Pool {
         Self::with(Caps {
             max_connections,
             max_locks: 3,
-            busy_connection: usize::MAX,
+            busy_threshold: usize::MAX,
             locks_per_connection,
             prefers_own_connections,
         })
@@ -34,7 +34,7 @@ impl Pool {
             max_connections: lock_connections + 1,
             max_locks: 100,
             locks_per_connection: 100,
-            busy_connection: usize::MAX,
+            busy_threshold: usize::MAX,
             prefers_own_connections: true,
         })
     }
@@ -44,7 +44,7 @@ impl Pool {
             max_connections,
             max_locks: 100,
             locks_per_connection: 100,
-            busy_connection: 2,
+            busy_threshold: 2,
             prefers_own_connections: false,
         })
     }
