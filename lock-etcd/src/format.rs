@@ -24,8 +24,18 @@ impl Layout {
         format!("{}{}/{rest}", self.root, self.namespace)
     }
 
+    /// What the keys of the [`Counter`] begin with.
     pub(crate) fn counter(&self) -> String {
-        self.path("token")
+        self.path("tokens/")
+    }
+
+    pub(crate) fn offset(&self) -> String {
+        self.counter() + "offset"
+    }
+
+    /// The key that is written to draw `size` tokens.
+    pub(crate) fn block(&self, size: u64) -> String {
+        format!("{}{size}", self.counter())
     }
 
     pub(crate) fn record(&self, key: &Key) -> String {
@@ -82,6 +92,36 @@ fn escape(key: &Key) -> String {
 /// The value of a claim's key.
 pub(crate) fn signature(owner: &str) -> String {
     format!("{owner} {} {}", Party::this_host(), std::process::id())
+}
+
+/// The last fencing token is the sum of these two.
+#[derive(Default)]
+pub(crate) struct Counter {
+    pub(crate) offset: u64,
+    pub(crate) drawn: u64,
+}
+
+impl Counter {
+    pub(crate) fn read(layout: &Layout, parts: impl IntoIterator<Item = KeyValue>) -> Result<Self> {
+        let mut counter = Self::default();
+        for KeyValue { key, value, version, .. } in parts {
+            let (key, value) = (String::from_utf8_lossy(&key), String::from_utf8_lossy(&value));
+            if key == layout.offset() {
+                let offset = value.parse().ok().filter(|&offset| Self::text(offset) == value);
+                counter.offset = offset.ok_or_else(|| unreadable(&key))?;
+            } else {
+                let size = key.strip_prefix(&layout.counter()).and_then(|it| it.parse().ok());
+                let size: u32 = size.ok_or_else(|| unreadable(&key))?;
+                counter.drawn += u64::from(size) * version as u64;
+            }
+        }
+        Ok(counter)
+    }
+
+    /// An offset has a fixed width, since etcd compares values as bytes.
+    pub(crate) fn text(offset: u64) -> String {
+        format!("{offset:019}")
+    }
 }
 
 /// The keys under one lock's prefix, oldest first.

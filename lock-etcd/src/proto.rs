@@ -54,7 +54,7 @@ messages! {
     KeyValue {
         1 key: Vec<u8> = (bytes),
         2 create_revision: i64 = (int64),
-        3 mod_revision: i64 = (int64),
+        4 version: i64 = (int64),
         5 value: Vec<u8> = (bytes),
         6 lease: i64 = (int64),
     }

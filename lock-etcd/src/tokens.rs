@@ -1,5 +1,10 @@
 //! Fencing tokens. etcd's revisions would rise too, but they are far below other backends' tokens,
 //! and fall when a snapshot is restored.
+//!
+//! etcd cannot add to a value, and with compare-and-set a distant client would lose every race against
+//! a near one. But etcd counts the writes of each key. So a client draws a block of tokens by writing
+//! the key that is named after the block's size, and the counter is the sum of all blocks and an offset.
+//! Clients raise the offset to keep up with the clock. No part ever falls, and no draw can lose a race.
 
 use std::sync::Arc;
 use std::time::UNIX_EPOCH;
@@ -9,7 +14,8 @@ use lock_core::{Result, async_trait};
 
 use crate::clock::{Clock, Precision};
 use crate::connect::Cluster;
-use crate::format::unreadable;
+use crate::format::Counter;
+use crate::proto::Relation::Greater;
 use crate::proto::{Compare, Op, Range, Txn};
 
 pub(crate) struct Tokens {
@@ -23,24 +29,19 @@ impl Tokens {
     }
 
     async fn advance(&self, count: u32) -> Result<u64> {
-        let key = self.cluster.layout.counter();
-        let mut counter = self.cluster.call(Range::key(&*key)).await?.kvs.pop();
+        let (layout, size) = (&self.cluster.layout, u64::from(count).next_power_of_two());
+        let parts = Range::prefix(&layout.counter());
+        let before = Counter::read(layout, self.cluster.call(parts.clone()).await?.kvs)?;
         let now = self.clock.now(Precision::Second).await?;
         let now = now.duration_since(UNIX_EPOCH).unwrap_or_default().as_micros() as u64;
-        loop {
-            let (last, revision) = counter.map_or((Some(0), 0), |it| {
-                (String::from_utf8_lossy(&it.value).parse::<i64>().ok(), it.mod_revision)
-            });
-            let last = last.and_then(|last| u64::try_from(last).ok());
-            let first = now.max(last.ok_or_else(|| unreadable(&key))? + 1);
-            let put = Op::put(&key, &(first + u64::from(count) - 1).to_string(), Some(0));
-            let is_unchanged = Compare::written_at(Range::key(&*key), revision);
-            let answer = self.cluster.call(Txn::when([is_unchanged], [put]).or_get(&key)).await?;
-            if answer.succeeded {
-                return Ok(first);
-            }
-            counter = answer.reads().flatten().next();
-        }
+
+        let (key, offset) = (layout.offset(), Counter::text(now.saturating_sub(before.drawn + 1)));
+        let draw = [Op::put(&layout.block(size), "", Some(0)), Op::get(parts)];
+        let raise_and_draw = [Op::put(&key, &offset, Some(0))].into_iter().chain(draw.clone());
+        let is_higher = Compare::value_is(key, Greater, offset.as_bytes());
+        let txn = Txn { failure: raise_and_draw.collect(), ..Txn::when([is_higher], draw) };
+        let after = Counter::read(layout, self.cluster.call(txn).await?.reads().flatten())?;
+        Ok(after.offset + after.drawn - size + 1)
     }
 }
 

@@ -1,7 +1,9 @@
 //! An API server's ordinary load, with no option set.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::time::UNIX_EPOCH;
 
 use futures_util::future::{join_all, try_join_all};
 use futures_util::{StreamExt, TryStreamExt, stream};
@@ -15,6 +17,8 @@ trials! { Etcd:
     five_hundred_waiters_on_as_many_names_are_woken,
     a_semaphore_of_100_admits_100_in_one_client,
     sixteen_replicas_draw_tokens_at_once,
+    a_distant_replica_gets_tokens_beside_busy_near_ones,
+    tokens_drawn_in_bursts_differ_and_never_pass_the_clock,
     releases_that_share_a_write_each_get_their_own_answer,
     a_steady_stream_of_callers_does_not_keep_a_client_from_reconnecting,
 }
@@ -98,6 +102,43 @@ async fn sixteen_replicas_draw_tokens_at_once() -> Verdict {
         Ok(())
     };
     all((0..200).map(|n| task(replicas[n % 16].clone(), registers.clone(), n % 50))).await
+}
+
+async fn a_distant_replica_gets_tokens_beside_busy_near_ones() -> Verdict {
+    let etcd = Etcd::launch("").await?;
+    let (proxy, url) = Proxy::for_url(&etcd.url())?;
+    proxy.set_latency(Duration::from_millis(50));
+    let draw = async |url: &str, name: &str, times: usize| {
+        let locks = client(url, "").await?;
+        for _ in 0..times {
+            let guard = locks.lock(name).await?;
+            guard.fence().await?;
+            guard.release().await?;
+        }
+        Verdict::Ok(())
+    };
+    let near = etcd.url();
+    tokio::select! {
+        distant = draw(&url, "distant", 5) => distant,
+        near = try_join_all(["a", "b"].map(|name| draw(&near, name, usize::MAX))) => near.map(drop),
+    }
+}
+
+async fn tokens_drawn_in_bursts_differ_and_never_pass_the_clock() -> Verdict {
+    let etcd = Etcd::launch("").await?;
+    let url = etcd.url();
+    let replicas = try_join_all((0..3).map(|_| client(&url, UNHURRIED))).await?;
+    let mut tokens = BTreeSet::new();
+    for burst in [1, 5, 300, 23, 100] {
+        let guards = (0..burst).map(|n| replicas[n % 3].lock(n.to_string()).into_future());
+        let (guards, highest) = (try_join_all(guards).await?, tokens.last().copied());
+        for token in try_join_all(guards.iter().map(|guard| guard.fence())).await? {
+            assert!(Some(token) > highest && tokens.insert(token), "{token} after {highest:?}");
+            assert!(u128::from(token) <= UNIX_EPOCH.elapsed()?.as_micros());
+        }
+        try_join_all(guards.into_iter().map(|guard| guard.release())).await?;
+    }
+    Ok(())
 }
 
 async fn releases_that_share_a_write_each_get_their_own_answer() -> Verdict {

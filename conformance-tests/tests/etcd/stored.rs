@@ -50,10 +50,12 @@ async fn tokens_and_records_have_these_keys_and_values() -> Verdict {
     let token = a.lock("x").await?.fence().await?;
     a.record("a/b").update(|_| 7).await?;
     a.flush().await;
-    let record = ["polylock/default/records/r:a%2Fb", r#"# {"format":1,"value":7}"#];
-    assert_eq!(dump(&etcd).await?[..3], [record[0], record[1], "polylock/default/token"]);
-    let counter = etcd.etcdctl(&["get", "--print-value-only", "polylock/default/token"]).await?;
-    assert_eq!(counter.trim(), token.to_string());
+    let stored = [
+        ["polylock/default/records/r:a%2Fb", r#"# {"format":1,"value":7}"#],
+        ["polylock/default/tokens/1", ""],
+        ["polylock/default/tokens/offset", &format!("{:019}", token - 1)],
+    ];
+    assert_eq!(dump(&etcd).await?, stored.concat());
     Ok(())
 }
 
@@ -61,7 +63,10 @@ async fn what_the_first_release_stored_is_read() -> Verdict {
     const ID: &str = "0123456789abcdef0123456789abcdef";
     let etcd = Etcd::launch("").await?;
     for (key, value) in [
-        ("token", "9000000000000000".to_owned()),
+        ("tokens/offset", "0009000000000000000".to_owned()),
+        ("tokens/1", String::new()),
+        ("tokens/64", String::new()),
+        ("tokens/64", String::new()),
         ("records/r:count", format!(r#"{ID} {{"format":1,"value":41}}"#)),
         ("records/o:job", format!(r#"{ID} {{"format":1,"run":"done","value":"paid"}}"#)),
         ("locks/l:x/r-0123456789abcdef-0", format!("{ID} old-host 77")),
@@ -69,7 +74,7 @@ async fn what_the_first_release_stored_is_read() -> Verdict {
         etcd.etcdctl(&["put", &format!("polylock/default/{key}"), &value]).await?;
     }
     let a = client(&etcd.url(), UNHURRIED).await?;
-    assert_eq!(a.lock("y").await?.fence().await?, 9_000_000_000_000_001);
+    assert_eq!(a.lock("y").await?.fence().await?, 9_000_000_000_000_130);
     assert_eq!(a.record("count").update(|old| old.unwrap_or(0) + 1).await?, 42);
     assert_eq!(a.once("job").get().await?, Some("paid".to_owned()));
     let holder = a.status("x").await?.holders.remove(0);
@@ -84,11 +89,11 @@ async fn what_the_first_release_stored_is_read() -> Verdict {
 
 async fn a_value_that_polylock_did_not_write_is_invalid_data() -> Verdict {
     let etcd = Etcd::launch("").await?;
-    for key in ["polylock/default/token", "polylock/default/records/r:x"] {
-        etcd.etcdctl(&["put", key, "stray"]).await?;
+    for key in ["polylock/default/tokens/offset", "polylock/default/records/r:x"] {
+        etcd.etcdctl(&["put", key, "7"]).await?;
     }
     let a = client(&etcd.url(), UNHURRIED).await?;
-    fails(a.lock("x").await?.fence().await, InvalidData, "default/token")?;
+    fails(a.lock("x").await?.fence().await, InvalidData, "default/tokens/offset")?;
     fails(a.record::<u8>("x").get().await, InvalidData, "records/r:x")
 }
 
