@@ -57,7 +57,7 @@ impl Connect for Config {
 
     async fn connect(self) -> Result<Locks> {
         let (settings, limits) = (self.settings.clone(), self.limits);
-        let dialect = Mysql(Connector::new(self).into());
+        let dialect = Mysql(Connector::new(self).await?.into());
         Locks::new(ConnectionEngine::connect(dialect, &settings, limits).await?, settings)
     }
 }

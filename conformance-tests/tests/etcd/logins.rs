@@ -3,12 +3,13 @@
 use conformance_tests::with_options;
 use test_servers::{Certificates, certificates};
 
-use crate::rotation::{Answer, Load, OLD, Source};
+use crate::rotation::{Answer, Load, OLD, Source, follows_its_authority};
 use crate::support::*;
 
 trials! { Etcd:
     a_client_certificate_logs_in_by_its_common_name,
     a_server_that_cannot_be_verified_is_refused_unless_the_url_allows_it,
+    a_changed_authority_needs_no_restart,
     the_wrong_scheme_is_named,
     a_user_needs_only_its_namespace,
     a_password_is_accepted_before_logins_are_enabled_and_used_afterwards,
@@ -55,6 +56,11 @@ async fn a_server_that_cannot_be_verified_is_refused_unless_the_url_allows_it() 
     fails(client(&by_address, "").await, Unavailable, "not valid for name")?;
     fails(client(&url, "cacert=/no/such.pem").await, InvalidInput, "/no/such.pem")?;
     works(&with_options(&by_address, &format!("{stranger}&insecure-skip-tls-verify=true"))).await
+}
+
+async fn a_changed_authority_needs_no_restart() -> Verdict {
+    let etcd = Etcd::launch_with_tls().await?;
+    follows_its_authority(&with_certificate(&etcd.url())?, "cacert").await
 }
 
 async fn the_wrong_scheme_is_named() -> Verdict {

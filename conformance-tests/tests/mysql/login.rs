@@ -3,7 +3,7 @@
 use test_servers::certificates;
 
 use crate::rotation::Answer::Gives;
-use crate::rotation::{Load, NEW, OLD, Source};
+use crate::rotation::{Load, NEW, OLD, Source, follows_its_authority};
 use crate::site::prelude::*;
 
 trials! {
@@ -12,6 +12,7 @@ trials! {
     an_account_with_another_method_is_told_which_ones_work: [Kind::Mariadb],
     each_tls_mode_checks_what_it_says: BOTH,
     an_account_can_demand_a_client_certificate: BOTH,
+    a_changed_authority_needs_no_restart: BOTH,
     a_password_changes_under_load: BOTH,
 }
 
@@ -63,6 +64,10 @@ async fn an_account_can_demand_a_client_certificate(t: Site) -> Verdict {
     expect_kind(t.client("").await, Denied)?;
     assert!(is_free(t.client(&format!("ssl-cert={cert}&ssl-key={key}")).await?.lock("x")).await?);
     Ok(())
+}
+
+async fn a_changed_authority_needs_no_restart(t: Site) -> Verdict {
+    follows_its_authority(&t.url(""), "ssl-ca").await
 }
 
 async fn a_password_changes_under_load(t: Site) -> Verdict {

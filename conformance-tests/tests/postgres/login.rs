@@ -2,12 +2,14 @@
 
 use test_servers::{Certificates, certificates};
 
+use crate::rotation::follows_its_authority;
 use crate::site::prelude::*;
 
 trials! {
     each_sslmode_means_what_it_does_to_libpq: [Direct],
     required_tls_never_downgrades: [Pooled],
     a_client_certificate_logs_in: [Direct],
+    a_changed_authority_needs_no_restart: [Direct],
     an_awkward_password_works_and_is_never_shown: [Direct, Pooled],
     a_client_works_again_once_its_password_does: [Direct],
     libpqs_spellings_reach_the_same_lock: [Direct],
@@ -79,6 +81,10 @@ async fn a_client_certificate_logs_in(t: Site) -> Verdict {
     assert!(is_encrypted(&t, &url(&format!("sslmode=require&sslcert={cert}&sslkey={key}"))).await?);
     expect_kind(polylock::connect(&url("sslmode=require")).await, Denied)?;
     Ok(())
+}
+
+async fn a_changed_authority_needs_no_restart(t: Site) -> Verdict {
+    follows_its_authority(&t.url("sslmode=verify-ca"), "sslrootcert").await
 }
 
 async fn an_awkward_password_works_and_is_never_shown(t: Site) -> Verdict {

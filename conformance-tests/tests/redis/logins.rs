@@ -6,6 +6,7 @@ use test_servers::libtest_mimic::Trial;
 use test_servers::{Redis, RedisCluster, RedisOptions, RedisSentinel, Redlock, certificates};
 use tokio::net::{TcpStream, UnixListener};
 
+use crate::rotation::follows_its_authority;
 use crate::support::*;
 
 const PASSWORD: &str = "Qz1@:/?#%;={} Qz2";
@@ -24,6 +25,7 @@ pub(crate) fn trials() -> Vec<Trial> {
             a_server_that_speaks_tls_is_never_said_to_lack_it,
             a_unix_socket_works,
             tls_checks_the_authority_and_the_host,
+            a_changed_authority_needs_no_restart,
             a_client_certificate_is_presented,
         ),
         trials!("redis_sentinel", RedisSentinel:
@@ -194,6 +196,11 @@ async fn tls_checks_the_authority_and_the_host() -> Verdict {
     let url = server.url().replace("rediss:", "redis:");
     assert_hidden(&expect_kind(connect(&url, "").await, ErrorKind::Unavailable)?);
     Ok(())
+}
+
+async fn a_changed_authority_needs_no_restart() -> Verdict {
+    let server = Redis::launch_with(RedisOptions::new().tls()).await?;
+    follows_its_authority(&server.url(), "ssl_ca_certs").await
 }
 
 async fn a_client_certificate_is_presented() -> Verdict {

@@ -1,5 +1,7 @@
-//! What the PostgreSQL and Redis trials of changing passwords share.
+//! What the backends' trials of changing passwords and certificates share.
 
+use std::fs::OpenOptions;
+use std::process::Command;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
 use std::time::Duration;
@@ -7,6 +9,7 @@ use std::time::Duration;
 use conformance_tests::{Verdict, eventually, with_options};
 use polylock::{Config, Locks};
 use tempfile::NamedTempFile;
+use test_servers::{Proxy, certificates};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
@@ -72,6 +75,39 @@ async fn provide(answer: Answer) -> Result<String, &'static str> {
         Answer::Fails => Err("the vault is sealed"),
         Answer::Hangs => std::future::pending().await,
     }
+}
+
+/// Checks that each new connection to `url` trusts what is now in the file that `option` names.
+pub(crate) async fn follows_its_authority(url: &str, option: &str) -> Verdict {
+    let (files, trusted) = (certificates()?, NamedTempFile::new()?);
+    let (proxy, url) = Proxy::for_url(url)?;
+    std::fs::copy(&files.ca, &trusted)?;
+    let options = format!("io_timeout=3s&{option}={}", trusted.path().display());
+    let locks = polylock::connect(&with_options(&url, &options)).await?;
+    let reconnect = async |name: &str| {
+        proxy.cut();
+        locks.lock(name).await?.release().await
+    };
+    // A file that is being replaced is missing or empty for a moment.
+    std::fs::remove_file(&trusted)?;
+    reconnect("missing").await?;
+    std::fs::write(&trusted, "")?;
+    reconnect("empty").await?;
+    std::fs::copy(&files.unrelated_ca, &trusted)?;
+    // A connection does not wait for a slow read, and then the next one has its result.
+    let is_refused = async || {
+        Ok(reconnect("unrelated").await.is_err_and(|it| it.to_string().contains("certificate")))
+    };
+    eventually(Duration::from_secs(10), "the old authority to be dropped", is_refused).await?;
+    std::fs::copy(&files.ca, &trusted)?;
+    reconnect("restored").await?;
+    // Opening a pipe blocks until it has a writer, as opening a file does on a hung disk.
+    std::fs::remove_file(&trusted)?;
+    assert!(Command::new("mkfifo").arg(trusted.path()).status()?.success());
+    let while_hung = reconnect("hung").await;
+    let _writer = OpenOptions::new().read(true).write(true).open(&trusted)?;
+    std::fs::remove_file(&trusted)?;
+    Ok(while_hung?)
 }
 
 /// Hundreds of tasks that take turns on some names. Any error or overlap fails the trial.

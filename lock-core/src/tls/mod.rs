@@ -1,9 +1,10 @@
 //! One rustls client configuration for every backend that speaks TLS.
 //!
-//! A backend fills in [`TlsOptions`] from its URL, and hands the result of [`TlsOptions::load`] to its
-//! driver. It needs this crate's feature `tls`, which uses ring, or `tls-aws-lc`. The types are those
-//! of rustls 0.23.
+//! A backend fills in [`TlsOptions`] from its URL, and asks a [`TlsSource`] for each connection's
+//! configuration. It needs this crate's feature `tls`, which uses ring, or `tls-aws-lc`. The types are
+//! those of rustls 0.23.
 
+mod source;
 mod verifier;
 
 use std::path::{Path, PathBuf};
@@ -16,6 +17,7 @@ use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::version::{TLS12, TLS13};
 use rustls::{ClientConfig, InconsistentKeys, RootCertStore};
 
+pub use self::source::TlsSource;
 use self::verifier::Verifier;
 pub use self::verifier::Verify;
 use crate::{Error, ErrorKind, Result};
@@ -45,9 +47,7 @@ impl TlsOptions {
     /// # Cancel safety
     /// Dropping the future has no effect.
     pub async fn load(self) -> Result<ClientConfig> {
-        let loaded = tokio::task::spawn_blocking(move || self.client_config()).await;
-        loaded
-            .map_err(|cause| Error::new(ErrorKind::Other, "cannot set up TLS").with_source(cause))?
+        off_thread(move || self.client_config()).await
     }
 
     /// Reads the files, which blocks, and builds a configuration.
@@ -138,6 +138,13 @@ impl TlsOptions {
         })?;
         certified(certificates(cert)?, key, provider).map(Some)
     }
+}
+
+async fn off_thread<T: Send + 'static>(
+    read: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    let failed = |cause| Error::new(ErrorKind::Other, "cannot set up TLS").with_source(cause);
+    tokio::task::spawn_blocking(read).await.map_err(failed)?
 }
 
 fn identity_in(pem: &[u8], provider: &CryptoProvider) -> Result<CertifiedKey> {

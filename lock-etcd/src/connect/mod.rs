@@ -16,6 +16,7 @@ use futures_util::stream::FuturesUnordered;
 use lock_core::ErrorKind::{Closed, Unavailable, Unsupported};
 use lock_core::backend::{SharedCall, within};
 use lock_core::config::{Authenticator, Secret};
+use lock_core::tls::TlsSource;
 use lock_core::{Error, Result};
 use tokio::runtime::Handle;
 use tokio::sync::watch;
@@ -53,7 +54,7 @@ pub(crate) struct Cluster {
 impl Cluster {
     pub(crate) async fn connect(config: Config) -> Result<Arc<Self>> {
         let tls = match config.tls.clone() {
-            Some(options) => Some(options.load().await?),
+            Some(options) => Some(TlsSource::new(options).await?),
             None => None,
         };
         let cluster = Arc::new_cyclic(|this| Self {

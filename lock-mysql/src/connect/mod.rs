@@ -9,6 +9,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use lock_core::config::Authenticator;
+use lock_core::tls::TlsSource;
 use lock_core::{Error, ErrorKind, Result};
 use mysql_common::value::Value;
 use tokio::time::Instant;
@@ -28,15 +29,20 @@ const CHECK_COLUMNS: usize = 2;
 /// What all of a client's sessions share.
 pub(crate) struct Connector {
     pub(crate) config: Config,
+    tls: Option<TlsSource>,
     authenticator: Authenticator,
     first_server: OnceLock<Server>,
 }
 
 impl Connector {
-    pub(crate) fn new(config: Config) -> Self {
+    pub(crate) async fn new(config: Config) -> Result<Self> {
+        let tls = match config.tls_mode {
+            TlsMode::Disabled => None,
+            _ => Some(TlsSource::new(config.tls.clone()).await?),
+        };
         let authenticator =
             Authenticator::new(config.password.clone(), config.settings.io_timeout());
-        Self { config, authenticator, first_server: OnceLock::new() }
+        Ok(Self { config, tls, authenticator, first_server: OnceLock::new() })
     }
 
     /// The server as the first session found it.
@@ -44,11 +50,10 @@ impl Connector {
         self.first_server.get().expect("the engine opens a connection before it asks")
     }
 
-    /// The files for TLS are read each time, so that renewed certificates are used.
     async fn log_in(&self) -> Result<(Wire, Peer)> {
-        let tls = match self.config.tls_mode {
-            TlsMode::Disabled => None,
-            _ => Some(TlsConnector::from(Arc::new(self.config.tls.clone().load().await?))),
+        let tls = match &self.tls {
+            None => None,
+            Some(tls) => Some(TlsConnector::from(Arc::new(tls.config().await))),
         };
         self.authenticator
             .log_in(|password| login::log_in(&self.config, tls.as_ref(), password))

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use lock_core::backend::Moment;
+use lock_core::tls::TlsSource;
 use lock_core::{Error, ErrorKind, Result};
 use tokio::net::{TcpStream, lookup_host};
 use tokio::time::{Instant, timeout};
@@ -33,7 +34,7 @@ type Handshake = <MakeRustlsConnect as MakeTlsConnect<Socket>>::TlsConnect;
 pub(crate) struct Dialer {
     pub(crate) login: Login,
     passwords: PasswordFinder,
-    tls: MakeRustlsConnect,
+    tls: TlsSource,
     pub(crate) io_timeout: Duration,
     /// Until a pooler has refused them.
     sends_default_options: AtomicBool,
@@ -41,13 +42,10 @@ pub(crate) struct Dialer {
 
 impl Dialer {
     pub(crate) async fn new(login: Login, io_timeout: Duration) -> Result<Self> {
-        let mut tls = login.tls.clone().load().await?;
-        tls.alpn_protocols = vec![b"postgresql".to_vec()];
-        tls.enable_sni = login.sends_name;
         Ok(Self {
+            tls: TlsSource::new(login.tls.clone()).await?,
             passwords: PasswordFinder::new(&login, io_timeout),
             login,
-            tls: MakeRustlsConnect::new(tls),
             io_timeout,
             sends_default_options: true.into(),
         })
@@ -162,8 +160,8 @@ impl Dialer {
             driver.ssl_negotiation(SslNegotiation::Postgres);
         }
         let began = AtomicBool::new(false);
-        let (client, socket_io) =
-            driver.connect_raw(socket, WatchedHandshake(self.handshake(address), &began)).await?;
+        let handshake = WatchedHandshake(self.handshake(address).await, &began);
+        let (client, socket_io) = driver.connect_raw(socket, handshake).await?;
         let (io, is_encrypted) = (Io::new(Box::pin(socket_io)), began.into_inner());
         let (address, server, clock) = (address.clone(), ServerId::default(), (0, Moment::now()));
         Ok(Connection {
@@ -200,12 +198,16 @@ impl Dialer {
         Ok(connection)
     }
 
-    fn handshake(&self, address: &ServerAddress) -> Handshake {
+    async fn handshake(&self, address: &ServerAddress) -> Handshake {
         let name = match address {
             ServerAddress::Tcp(_, name) => name,
             ServerAddress::Unix(..) => "",
         };
-        let Ok(handshake) = MakeTlsConnect::<Socket>::make_tls_connect(&mut self.tls.clone(), name);
+        let mut tls = self.tls.config().await;
+        tls.alpn_protocols = vec![b"postgresql".to_vec()];
+        tls.enable_sni = self.login.sends_name;
+        let mut tls = MakeRustlsConnect::new(tls);
+        let Ok(handshake) = MakeTlsConnect::<Socket>::make_tls_connect(&mut tls, name);
         handshake
     }
 

@@ -8,7 +8,7 @@ use std::time::Duration;
 use std::{fmt, io};
 
 use lock_core::config::{Authenticator, PasswordSource, Secret, Settings};
-use lock_core::tls::TlsOptions;
+use lock_core::tls::{TlsOptions, TlsSource};
 use lock_core::{Error, Result};
 use parking_lot::Mutex;
 use redis::RedisConnectionInfo;
@@ -100,7 +100,7 @@ pub(crate) struct Dialer {
     pub(super) other_scheme: &'static str,
     hosts: Vec<Endpoint>,
     namespace: String,
-    tls: Option<(TlsConnector, lock_core::tls::Verify)>,
+    tls: Option<(Arc<TlsSource>, lock_core::tls::Verify)>,
 }
 
 impl Dialer {
@@ -110,7 +110,7 @@ impl Dialer {
             None => None,
             Some(options) => {
                 let verify = options.verify;
-                Some((TlsConnector::from(Arc::new(options.load().await?)), verify))
+                Some((Arc::new(TlsSource::new(options).await?), verify))
             }
         };
         Ok(Self {
@@ -167,12 +167,13 @@ impl Dialer {
             Endpoint::Unix(_) => return Err(invalid("this system has no Unix sockets; use TCP")),
         };
         let open_tcp = || async { tcp(host, port).await.map_err(|it| unreachable(endpoint, it)) };
-        let Some((connector, _)) = &self.tls else {
+        let Some((tls, _)) = &self.tls else {
             let (stream, peer) = open_tcp().await?;
             return Ok((Box::new(stream), peer));
         };
         // A server without TLS stays silent. Giving up before the caller does lets this say so.
         let deadline = Instant::now() + self.io_timeout.mul_f64(0.8);
+        let connector = TlsConnector::from(Arc::new(tls.config().await));
         let without_tls = format!("if it has no TLS, use `{}://`", self.other_scheme);
         let mut refusal = None;
         for name in self.certified_names(endpoint, host) {
