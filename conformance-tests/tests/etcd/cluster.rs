@@ -1,4 +1,4 @@
-//! Three members, with the default `lease` and `io_timeout`.
+//! Three members, mostly with the default `lease` and `io_timeout`.
 
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
 
@@ -13,6 +13,7 @@ trials! { EtcdCluster:
     locks_outlast_a_frozen_leader,
     locks_outlast_a_frozen_follower,
     busy_clients_see_no_error_while_the_leader_changes,
+    a_write_that_was_lost_with_the_leader_is_repeated_once_the_next_is_known,
     a_holder_that_reaches_only_a_cut_off_leader_is_told_before_another_enters,
 }
 
@@ -25,6 +26,10 @@ async fn client_on(cluster: &EtcdCluster, member: &Etcd) -> Verdict<(Locks, Vec<
     let locks = client(&url, "").await?;
     others.for_each(|(_, proxy)| proxy.heal());
     Ok((locks, proxies))
+}
+
+fn follower_of<'a>(cluster: &'a EtcdCluster, leader: &Etcd) -> Verdict<&'a Etcd> {
+    Ok(cluster.members().iter().find(|it| it.port() != leader.port()).ok_or("no follower")?)
 }
 
 /// Checks that a holder and a waiter on `member` go on elsewhere after `fault`.
@@ -68,9 +73,22 @@ async fn locks_outlast_a_frozen_leader() -> Verdict {
 
 async fn locks_outlast_a_frozen_follower() -> Verdict {
     let cluster = EtcdCluster::launch().await?;
-    let leader = cluster.leader(None).await?.port();
-    let follower = cluster.members().iter().find(|it| it.port() != leader).ok_or("no follower")?;
+    let follower = follower_of(&cluster, cluster.leader(None).await?)?;
     outlast(&cluster, follower, follower.pause()).await
+}
+
+async fn a_write_that_was_lost_with_the_leader_is_repeated_once_the_next_is_known() -> Verdict {
+    let cluster = EtcdCluster::launch().await?;
+    let leader = cluster.leader(None).await?;
+    // Silence alone would be noticed only after half a minute.
+    let a = client(&follower_of(&cluster, leader)?.url(), "lease=120s&io_timeout=120s").await?;
+    let guard = a.lock("x").await?;
+    leader.pause().await?;
+    let release = tokio::spawn(guard.release());
+    cluster.leader(Some(leader)).await?;
+    a.status("y").await?;
+    // etcd itself gives up on the write after seven seconds.
+    Ok(within(Duration::from_secs(3), "the release", release).await???)
 }
 
 async fn a_holder_that_reaches_only_a_cut_off_leader_is_told_before_another_enters() -> Verdict {

@@ -23,10 +23,10 @@ use crate::proto::{Authenticate, Call, Range};
 pub(crate) struct Member {
     pub(crate) endpoint: Endpoint,
     pub(super) cluster_id: u64,
+    /// The leader's term when it was opened.
+    pub(super) term: u64,
     /// How many calls it has answered.
     pub(super) answers: AtomicU64,
-    /// The latest leader's term that it has told of.
-    pub(super) term: AtomicU64,
     origin: Uri,
     metadata: MetadataMap,
     sender: http2::SendRequest<Body>,
@@ -59,7 +59,8 @@ impl Member {
         if let Some((name, password)) = login {
             member.log_in(name, &password).await?;
         }
-        member.cluster_id = member.call(probe).await?.header.cluster_id;
+        let header = member.call(probe).await?.header;
+        (member.cluster_id, member.term) = (header.cluster_id, header.raft_term);
         Ok(member)
     }
 
@@ -95,7 +96,6 @@ impl Member {
         let response =
             response.ok_or_else(|| Error::new(ErrorKind::Unavailable, "etcd sent no response"))?;
         self.answers.fetch_add(1, Relaxed);
-        self.term.fetch_max(C::header(&response).raft_term, Relaxed);
         Ok(response)
     }
 }

@@ -7,12 +7,13 @@ mod dial;
 mod member;
 
 use std::collections::BTreeMap;
+use std::mem;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
-use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
 use lock_core::ErrorKind::{Closed, Unavailable, Unsupported};
 use lock_core::backend::{SharedCall, within};
 use lock_core::config::{Authenticator, Secret};
@@ -32,6 +33,8 @@ use crate::proto::{Call, KeyValue, Op, Range, RangeResponse, Txn};
 /// Half of what etcd takes in one transaction by default.
 pub(crate) const BATCH: usize = 64;
 const ASK_AGAIN_AFTER: Duration = Duration::from_millis(100);
+/// How long a call may still be answered after a change of leader, before it counts as lost in it.
+const LOST_AFTER: Duration = Duration::from_millis(200);
 
 /// For a task of the client that has ended without an answer.
 pub(crate) fn shut_down(_: impl std::error::Error) -> Error {
@@ -49,6 +52,8 @@ pub(crate) struct Cluster {
     authenticator: Authenticator,
     present: watch::Sender<Option<Arc<Member>>>,
     choosing: SharedCall<()>,
+    /// The term of the latest leader that a member has told of.
+    term: watch::Sender<u64>,
 }
 
 impl Cluster {
@@ -69,6 +74,7 @@ impl Cluster {
             ),
             present: watch::Sender::new(None),
             choosing: SharedCall::on_this_runtime(),
+            term: watch::Sender::new(0),
             config,
         });
         cluster.member().await?;
@@ -87,7 +93,10 @@ impl Cluster {
             let error = tokio::select! {
                 biased;
                 answer = member.call(request) => match answer {
-                    Ok(response) => return Ok(response),
+                    Ok(response) => {
+                        self.note_term(C::header(&response).raft_term);
+                        return Ok(response);
+                    }
                     Err(error) => error,
                 },
                 error = Box::pin(self.give_up_on(&member)) => return Err(error),
@@ -136,20 +145,36 @@ impl Cluster {
         drop(self.present.subscribe().wait_for(|it| !it.as_ref().is_some_and(is_it)).await);
     }
 
+    fn note_term(&self, told: u64) {
+        self.term.send_if_modified(|term| mem::replace(term, told.max(*term)) < told);
+    }
+
+    /// Ends when a call to `member` is better made again. etcd takes seconds to report a write that was
+    /// lost in a change of leader.
+    async fn give_up_on(&self, member: &Arc<Member>) -> Error {
+        let mut term = self.term.subscribe();
+        tokio::select! {
+            () = term.changed().then(|_| sleep(LOST_AFTER)) => leader_changed(),
+            () = self.replace_if_silent(member) => {
+                Error::new(Unavailable, format!("{} stopped answering", member.endpoint))
+            }
+        }
+    }
+
     /// Ends if `member` answers nothing for a while, and a new connection does. That is soon enough
     /// for a renewal to be repeated in time, and never happens if the whole cluster is just slow.
-    /// It also ends after a change of leader, since etcd does not report a write that was lost in one.
-    async fn give_up_on(&self, member: &Arc<Member>) -> Error {
-        let (settings, term) = (&self.config.settings, member.term.load(Relaxed));
+    async fn replace_if_silent(&self, member: &Arc<Member>) {
+        let settings = &self.config.settings;
         loop {
             let answers = member.answers.load(Relaxed);
             let is_silent = || member.answers.load(Relaxed) == answers;
             sleep(settings.io_timeout().min(settings.lease()) / 4).await;
-            if member.term.load(Relaxed) != term {
-                return leader_changed();
+            // During an election, every host refuses.
+            while is_silent() && self.replace(Some(member)).await.is_err() {
+                sleep(ASK_AGAIN_AFTER).await;
             }
-            if is_silent() && self.replace(Some(member)).await.is_ok() && is_silent() {
-                return Error::new(Unavailable, format!("{} stopped answering", member.endpoint));
+            if is_silent() {
+                return;
             }
         }
     }
@@ -162,6 +187,8 @@ impl Cluster {
             let present = this.present.borrow().clone();
             if present.is_none_or(is_silent) {
                 let member = this.authenticator.log_in(|password| this.choose(password)).await?;
+                // It may fall, as it does when a snapshot is restored.
+                this.term.send_if_modified(|term| mem::replace(term, member.term) != member.term);
                 this.present.send_replace(Some(member));
             }
             Ok(())
