@@ -167,8 +167,10 @@ impl EtcdCluster {
         let url = |at: usize| format!("http://127.0.0.1:{}", proxies[at].port());
         let all = [0, 1, 2].map(|at| format!("m{at}={}", url(at))).join(",");
         let launch = async |(at, port)| {
+            // Without `--pre-vote`, the default since etcd 3.5, a member whose log is behind can spoil
+            // one election after another.
             let flags = format!(
-                "--name=m{at} --initial-advertise-peer-urls={} --initial-cluster={all}",
+                "--pre-vote --name=m{at} --initial-advertise-peer-urls={} --initial-cluster={all}",
                 url(at)
             );
             Etcd::launch_as(Kind::EtcdCluster, port, false, &flags).await

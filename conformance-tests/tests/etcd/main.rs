@@ -27,7 +27,7 @@ fn main() -> ExitCode {
         stored::trials,
     ];
     let mut arguments = Arguments::from_args();
-    // Each trial has servers of its own, and mostly waits.
-    arguments.test_threads.get_or_insert(6);
+    // Each trial has servers of its own. More at once would starve a small machine's etcd members.
+    arguments.test_threads.get_or_insert(3);
     libtest_mimic::run(&arguments, modules.iter().flat_map(|trials| trials()).collect()).exit_code()
 }
