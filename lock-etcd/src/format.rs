@@ -94,10 +94,11 @@ pub(crate) fn signature(owner: &str) -> String {
     format!("{owner} {} {}", Party::this_host(), std::process::id())
 }
 
-/// The last fencing token is the sum of these two.
+/// The counter of fencing tokens, which is the sum of these two.
 #[derive(Default)]
 pub(crate) struct Counter {
     pub(crate) offset: u64,
+    /// The size of all blocks that were drawn.
     pub(crate) drawn: u64,
 }
 
@@ -107,7 +108,8 @@ impl Counter {
         for KeyValue { key, value, version, .. } in parts {
             let (key, value) = (String::from_utf8_lossy(&key), String::from_utf8_lossy(&value));
             if key == layout.offset() {
-                let offset = value.parse().ok().filter(|&offset| Self::text(offset) == value);
+                let offset = value.parse::<i64>().ok().map(i64::unsigned_abs);
+                let offset = offset.filter(|&offset| Self::text(offset) == value);
                 counter.offset = offset.ok_or_else(|| unreadable(&key))?;
             } else {
                 let size = key.strip_prefix(&layout.counter()).and_then(|it| it.parse().ok());

@@ -9,8 +9,9 @@
 use std::sync::Arc;
 use std::time::UNIX_EPOCH;
 
+use lock_core::ErrorKind::Unavailable;
 use lock_core::backend::{TokenStore, within};
-use lock_core::{Result, async_trait};
+use lock_core::{Error, Result, async_trait};
 
 use crate::clock::{Clock, Precision};
 use crate::connect::Cluster;
@@ -32,16 +33,22 @@ impl Tokens {
         let (layout, size) = (&self.cluster.layout, u64::from(count).next_power_of_two());
         let parts = Range::prefix(&layout.counter());
         let before = Counter::read(layout, self.cluster.call(parts.clone()).await?.kvs)?;
+        // Asked second, so that the offset can only be too low for the clock, and never too high.
         let now = self.clock.now(Precision::Second).await?;
         let now = now.duration_since(UNIX_EPOCH).unwrap_or_default().as_micros() as u64;
 
+        // With this offset, the next token would be `now`.
         let (key, offset) = (layout.offset(), Counter::text(now.saturating_sub(before.drawn + 1)));
         let draw = [Op::put(&layout.block(size), "", Some(0)), Op::get(parts)];
         let raise_and_draw = [Op::put(&key, &offset, Some(0))].into_iter().chain(draw.clone());
         let is_higher = Compare::value_is(key, Greater, offset.as_bytes());
         let txn = Txn { failure: raise_and_draw.collect(), ..Txn::when([is_higher], draw) };
         let after = Counter::read(layout, self.cluster.call(txn).await?.reads().flatten())?;
-        Ok(after.offset + after.drawn - size + 1)
+        let first = after.offset + after.drawn - size + 1;
+        if first < now {
+            return Err(Error::new(Unavailable, "the counter of tokens has just been deleted"));
+        }
+        Ok(first)
     }
 }
 

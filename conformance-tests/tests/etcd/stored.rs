@@ -9,6 +9,7 @@ trials! { Etcd:
     tokens_and_records_have_these_keys_and_values,
     what_the_first_release_stored_is_read,
     a_value_that_polylock_did_not_write_is_invalid_data,
+    tokens_rise_while_their_counter_is_deleted,
     a_busy_lock_uses_its_keys_again,
 }
 
@@ -95,6 +96,27 @@ async fn a_value_that_polylock_did_not_write_is_invalid_data() -> Verdict {
     let a = client(&etcd.url(), UNHURRIED).await?;
     fails(a.lock("x").await?.fence().await, InvalidData, "default/tokens/offset")?;
     fails(a.record::<u8>("x").get().await, InvalidData, "records/r:x")
+}
+
+async fn tokens_rise_while_their_counter_is_deleted() -> Verdict {
+    let etcd = Etcd::launch("").await?;
+    // Once these tokens are gone, an offset that counts on them is half an hour behind.
+    etcd.etcdctl(&["put", "polylock/default/tokens/2147483648", ""]).await?;
+    let (proxy, url) = Proxy::for_url(&etcd.url())?;
+    let a = client(&url, UNHURRIED).await?;
+    let earlier = a.lock("x").await?.fence().await?;
+    let guard = a.lock("x").await?;
+    // The read takes one second to arrive, and the write two more.
+    proxy.set_latency(Duration::from_secs(1));
+    let delete = async {
+        sleep(Duration::from_millis(1500)).await;
+        etcd.etcdctl(&["del", "--prefix", "polylock/default/tokens/"]).await?;
+        proxy.heal();
+        Verdict::Ok(())
+    };
+    let (later, deleted) = tokio::join!(guard.fence(), delete);
+    assert!(later? > earlier);
+    deleted
 }
 
 /// Each key that was ever used slows the lock down until the next compaction.
