@@ -1,6 +1,5 @@
 //! What the backends' trials of changing passwords and certificates share.
 
-use std::fs::OpenOptions;
 use std::process::Command;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
@@ -104,10 +103,8 @@ pub(crate) async fn follows_its_authority(url: &str, option: &str) -> Verdict {
     // Opening a pipe blocks until it has a writer, as opening a file does on a hung disk.
     std::fs::remove_file(&trusted)?;
     assert!(Command::new("mkfifo").arg(trusted.path()).status()?.success());
-    let while_hung = reconnect("hung").await;
-    let _writer = OpenOptions::new().read(true).write(true).open(&trusted)?;
-    std::fs::remove_file(&trusted)?;
-    Ok(while_hung?)
+    reconnect("hung").await?;
+    Ok(reconnect("still hung").await?)
 }
 
 /// Hundreds of tasks that take turns on some names. Any error or overlap fails the trial.
