@@ -96,6 +96,9 @@ impl Servers {
                 (server.url(), Topology::Independent(vec![server]))
             }
         };
+        if let Topology::Postgres(..) | Topology::PostgresPair(_) | Topology::Mysql(_) = topology {
+            create_tables(&url).await?;
+        }
         Ok(Self { url, configuration, topology })
     }
 
@@ -182,5 +185,14 @@ pub(super) async fn disturb(server: &Redis, step: Step) -> Result {
             }
         }
     }
+    Ok(())
+}
+
+/// Clients that find no tables take turns to look for them. While another run launches its servers,
+/// that can take longer than the clients' short `io_timeout`.
+async fn create_tables(url: &str) -> Result {
+    let locks = polylock::connect(url).await?;
+    locks.record::<u64>("none").get().await?;
+    locks.close().await;
     Ok(())
 }
