@@ -29,14 +29,21 @@ impl Session {
         values: &[Value],
     ) -> TableResult<Reply> {
         let text = template.replace("{live}", sql::LIVE).replace("{now}", sql::NOW);
-        let text = self.connector.config.tables.fill(&text);
+        match self.run_until_applied(&text, values).await {
+            Err(error) if has_code(&error, DUPLICATE_KEY) => Ok(Reply::default()),
+            Err(error) if has_code(&error, NO_SUCH_TABLE) => Err(TableError::Missing(error)),
+            reply => Ok(reply?),
+        }
+    }
+
+    /// The server undoes one of two statements that conflict, even if both only create a table.
+    async fn run_until_applied(&mut self, template: &str, values: &[Value]) -> Result<Reply> {
+        let text = self.connector.config.tables.fill(template);
         loop {
-            return match self.run(&text, values.to_vec()).await {
-                Err(error) if has_code(&error, ROLLED_BACK) => continue,
-                Err(error) if has_code(&error, DUPLICATE_KEY) => Ok(Reply::default()),
-                Err(error) if has_code(&error, NO_SUCH_TABLE) => Err(TableError::Missing(error)),
-                reply => Ok(reply?),
-            };
+            match self.run(&text, values.to_vec()).await {
+                Err(error) if has_code(&error, ROLLED_BACK) => {}
+                reply => return reply,
+            }
         }
     }
 }
@@ -51,8 +58,7 @@ impl TableConnection for Session {
     /// The server's own lock on a table's name orders clients that race.
     async fn create_tables(&mut self) -> Result<bool> {
         for template in definitions(&self.connector.config) {
-            let text = self.connector.config.tables.fill(template);
-            self.run(&text, vec![]).await?;
+            self.run_until_applied(template, &[]).await?;
         }
         Ok(true)
     }

@@ -51,12 +51,17 @@ async fn the_list_of_locks_says_what_it_needs(t: Site) -> Verdict {
 
 async fn clients_that_race_to_make_the_tables_all_succeed(t: Site) -> Verdict {
     let clients = try_join_all((0..8).map(|_| t.client(""))).await?;
-    let guards =
-        try_join_all(clients.iter().zip(0..).map(|(of, n)| take(of.lock(n.to_string())))).await?;
-    let mut tokens = try_join_all(guards.iter().map(|guard| guard.fence())).await?;
-    tokens.sort_unstable();
-    tokens.dedup();
-    assert_eq!(tokens.len(), 8);
+    // MySQL finds a deadlock in only some of the races.
+    for _ in 0..20 {
+        let guards = clients.iter().zip(0..).map(|(of, n)| take(of.lock(n.to_string())));
+        let guards = try_join_all(guards).await?;
+        let mut tokens = try_join_all(guards.iter().map(|guard| guard.fence())).await?;
+        tokens.sort_unstable();
+        tokens.dedup();
+        assert_eq!(tokens.len(), 8);
+        try_join_all(guards.into_iter().map(|guard| guard.release())).await?;
+        t.sql("DROP TABLE {name}.polylock_tokens_v1, {name}.polylock_records_v1").await?;
+    }
     Ok(())
 }
 
