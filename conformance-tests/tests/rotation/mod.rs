@@ -101,6 +101,7 @@ pub(crate) async fn follows_its_authority(url: &str, option: &str) -> Verdict {
     std::fs::copy(&files.ca, &trusted)?;
     reconnect("restored").await?;
     // Opening a pipe blocks until it has a writer, as opening a file does on a hung disk.
+    // It never gets one, so the trial ends only if the runtime can shut down without that read.
     std::fs::remove_file(&trusted)?;
     assert!(Command::new("mkfifo").arg(trusted.path()).status()?.success());
     reconnect("hung").await?;
