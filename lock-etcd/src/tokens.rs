@@ -33,11 +33,10 @@ impl Tokens {
         let (layout, size) = (&self.cluster.layout, u64::from(count).next_power_of_two());
         let parts = Range::prefix(&layout.counter());
         let before = Counter::read(layout, self.cluster.call(parts.clone()).await?.kvs)?;
-        // Asked second, so that the offset can only be too low for the clock, and never too high.
         let now = self.clock.now(Precision::Second).await?;
         let now = now.duration_since(UNIX_EPOCH).unwrap_or_default().as_micros() as u64;
 
-        // With this offset, the next token would be `now`.
+        // With this offset, the next token is `now` plus whatever others have drawn since `before`.
         let (key, offset) = (layout.offset(), Counter::text(now.saturating_sub(before.drawn + 1)));
         let draw = [Op::put(&layout.block(size), "", Some(0)), Op::get(parts)];
         let raise_and_draw = [Op::put(&key, &offset, Some(0))].into_iter().chain(draw.clone());
@@ -45,6 +44,7 @@ impl Tokens {
         let txn = Txn { failure: raise_and_draw.collect(), ..Txn::when([is_higher], draw) };
         let after = Counter::read(layout, self.cluster.call(txn).await?.reads().flatten())?;
         let first = after.offset + after.drawn - size + 1;
+        // That is at least `now`, unless blocks in `before` are gone. The core draws again on `Unavailable`.
         if first < now {
             return Err(Error::new(Unavailable, "the counter of tokens has just been deleted"));
         }
