@@ -108,7 +108,7 @@ impl Counter {
         for KeyValue { key, value, version, .. } in parts {
             let (key, value) = (String::from_utf8_lossy(&key), String::from_utf8_lossy(&value));
             if key == layout.offset() {
-                // Like other backends' tokens, these must fit a signed 64-bit column.
+                // No clock gives an offset beyond `i64`, and the bound leaves room to add the blocks.
                 let offset = value.parse().ok().filter(|&offset| i64::try_from(offset).is_ok());
                 let offset = offset.filter(|&offset| Self::text(offset) == value);
                 counter.offset = offset.ok_or_else(|| unreadable(&key))?;

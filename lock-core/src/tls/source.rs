@@ -29,8 +29,14 @@ pub struct TlsSource {
 #[derive(Clone, Debug)]
 struct Read {
     deadline: Instant,
-    /// `None` while it is under way.
     outcome: watch::Receiver<Option<Result<()>>>,
+}
+
+impl Read {
+    fn is_under_way(&self) -> bool {
+        let thread_is_alive = self.outcome.has_changed().is_ok();
+        thread_is_alive && self.outcome.borrow().is_none()
+    }
 }
 
 impl TlsSource {
@@ -44,7 +50,7 @@ impl TlsSource {
         Ok(Self { renewable, last: Arc::new(Mutex::new(config)), latest_read: Mutex::default() })
     }
 
-    /// The configuration for a new connection, for which it reads the files again.
+    /// The configuration for a new connection. It reads the files again, or shares a read that is under way.
     ///
     /// A certificate and its key are replaced one after the other. While the files cannot be used, this
     /// warns and gives the last configuration that could. It does the same if reading is slow.
@@ -68,7 +74,7 @@ impl TlsSource {
 
     fn join_or_begin_read(&self, options: &TlsOptions) -> Result<Read> {
         let mut latest = self.latest_read.lock();
-        if let Some(read) = latest.as_ref().filter(|read| read.outcome.borrow().is_none()) {
+        if let Some(read) = latest.as_ref().filter(|read| read.is_under_way()) {
             return Ok(read.clone());
         }
         let (options, last) = (options.clone(), Arc::clone(&self.last));
